@@ -1,0 +1,3 @@
+//! The allocators benchmark.
+
+fn main() {}

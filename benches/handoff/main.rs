@@ -1,0 +1,3 @@
+//! The handoff benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The paging benchmark.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The warm benchmark.
+
+fn main() {}

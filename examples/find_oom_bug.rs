@@ -1,0 +1,3 @@
+//! Finds an out-of-memory bug with the testing kit.
+
+fn main() {}

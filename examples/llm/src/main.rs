@@ -1,0 +1,3 @@
+//! The llm example.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The opencl example.
+
+fn main() {}
