@@ -1,0 +1,122 @@
+//! The store in a block of another allocator.
+#![allow(unsafe_code, reason = "implements a store")]
+
+use core::{alloc::Layout, fmt, ops::Range, ptr::NonNull};
+
+use allocator_api2::alloc::Global;
+
+use crate::{Allocator, BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind};
+
+/// The granule, and the alignment of the region.
+const PAGE: usize = 4096;
+
+/// A store in one block of the global allocator, or of any parent allocator.
+///
+/// The block is taken at once and returned on drop, so `trim` gives nothing back. An arena's tables
+/// come from the global allocator.
+///
+/// ```
+/// use stowage::{Arena, LocalArena, backends::Heap};
+///
+/// let outer = Arena::new(Heap::new(1 << 20)?)?;
+/// let inner = LocalArena::new(Heap::with_parent(1 << 16, &outer)?)?;
+/// assert!(outer.contains(&*stowage::Box::new_in(7, &inner)));
+/// # Ok::<(), stowage::Error>(())
+/// ```
+pub struct Heap<A: Allocator = Global> {
+    region: NonNull<[u8]>,
+    block: NonNull<u8>,
+    layout: Layout,
+    /// Whether the block is zeroed RAM from the global allocator. Of a parent nothing is known.
+    global: bool,
+    parent: A,
+}
+
+// SAFETY: it owns its block, and frees it through the parent that moves with it.
+unsafe impl<A: Allocator + Send> Send for Heap<A> {}
+// SAFETY: a shared reference gives no access to the block or the parent.
+unsafe impl<A: Allocator> Sync for Heap<A> {}
+
+impl Heap {
+    /// Takes `capacity` bytes from the global allocator.
+    ///
+    /// # Errors
+    ///
+    /// When `capacity` is 0 or too large, or the allocator refuses.
+    pub fn new(capacity: usize) -> Result<Self, Error> {
+        // Aligned by hand: the system allocator zeroes lazily only at its own small alignment.
+        let layout = layout(capacity, PAGE - 1, 1)?;
+        let block = Global.allocate_zeroed(layout).map_err(|_| REFUSED)?.cast::<u8>();
+        // SAFETY: the block has `PAGE - 1` bytes to spare for this.
+        let start = unsafe { block.add(block.addr().get().wrapping_neg() % PAGE) };
+        let region = NonNull::slice_from_raw_parts(start, capacity);
+        Ok(Self { region, block, layout, global: true, parent: Global })
+    }
+}
+
+impl<A: Allocator> Heap<A> {
+    /// Takes `capacity` bytes from `parent`, such as another arena.
+    ///
+    /// # Errors
+    ///
+    /// When `capacity` is 0 or too large, or `parent` refuses.
+    pub fn with_parent(capacity: usize, parent: A) -> Result<Self, Error> {
+        let layout = layout(capacity, 0, 256)?;
+        let block = parent.allocate(layout).map_err(|_| REFUSED)?.cast();
+        let region = NonNull::slice_from_raw_parts(block, capacity);
+        Ok(Self { region, block, layout, global: false, parent })
+    }
+}
+
+const OPERATION: &str = "create a heap store";
+const REFUSED: Error =
+    Error::new(ErrorKind::OutOfMemory, OPERATION, "the parent allocator has no block this large");
+
+fn layout(capacity: usize, spare: usize, align: usize) -> Result<Layout, Error> {
+    if capacity == 0 {
+        return Err(Error::invalid_input(OPERATION, "the capacity is 0"));
+    }
+    Layout::from_size_align(capacity.saturating_add(spare), align)
+        .map_err(|_| Error::invalid_input(OPERATION, "the capacity is over isize::MAX"))
+}
+
+// SAFETY: the block is owned until drop. It is never decommitted, so each granule is committed once,
+// before anything has written to it.
+unsafe impl<A: Allocator> BackingStore for Heap<A> {
+    fn region(&self) -> NonNull<[u8]> {
+        self.region
+    }
+
+    fn granule(&self) -> usize {
+        PAGE
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        if self.global {
+            Capabilities::RESERVES | Capabilities::PRIVATE | Capabilities::RAM
+        } else {
+            Capabilities::empty()
+        }
+    }
+
+    unsafe fn commit(&self, _: Range<usize>) -> Result<Contents, Error> {
+        Ok(if self.global { Contents::Zeroed } else { Contents::Unknown })
+    }
+
+    fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
+        Bookkeeping::heap(len)
+    }
+}
+
+impl<A: Allocator> fmt::Debug for Heap<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Heap").field("region", &self.region).finish_non_exhaustive()
+    }
+}
+
+impl<A: Allocator> Drop for Heap<A> {
+    fn drop(&mut self) {
+        // SAFETY: the block came from this parent with this layout.
+        unsafe { self.parent.deallocate(self.block, self.layout) }
+    }
+}

@@ -1,0 +1,1 @@
+//! The stores that the Linux kernel provides.

@@ -1,0 +1,81 @@
+//! The memory that a store gives an arena for its tables.
+#![allow(unsafe_code, reason = "owns raw memory")]
+
+use core::ptr::NonNull;
+
+/// Private, zeroed memory for an arena's tables, as [`BackingStore::bookkeeping`] returns it.
+///
+/// [`BackingStore::bookkeeping`]: crate::BackingStore::bookkeeping
+#[derive(Debug)]
+pub struct Bookkeeping(Option<Owned>);
+
+#[derive(Debug)]
+struct Owned {
+    memory: NonNull<[u8]>,
+    release: unsafe fn(NonNull<[u8]>),
+}
+
+// SAFETY: the memory is owned, and `from_raw` requires that any thread may release it.
+unsafe impl Send for Bookkeeping {}
+// SAFETY: a shared reference gives no access to the memory.
+unsafe impl Sync for Bookkeeping {}
+
+impl Bookkeeping {
+    /// The alignment that the memory needs.
+    pub(crate) const ALIGN: usize = 8;
+
+    /// Lets the arena cut its tables from the front of the store's own region. Arenas accept this
+    /// only from a [private](crate::Capabilities::PRIVATE) store.
+    pub const fn in_region() -> Self {
+        Self(None)
+    }
+
+    /// Takes `len` bytes from the global allocator.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) when it refuses.
+    #[cfg(feature = "alloc")]
+    pub fn heap(len: usize) -> Result<Self, crate::Error> {
+        use allocator_api2::alloc::{Allocator, Global, Layout};
+
+        unsafe fn release(memory: NonNull<[u8]>) {
+            // SAFETY: this is the layout that `heap` allocated the memory with.
+            unsafe {
+                let layout = Layout::from_size_align_unchecked(memory.len(), Bookkeeping::ALIGN);
+                Global.deallocate(memory.cast(), layout);
+            }
+        }
+
+        let layout = Layout::from_size_align(len, Self::ALIGN).ok();
+        let memory = layout.and_then(|layout| Global.allocate_zeroed(layout).ok());
+        let memory = memory.ok_or(crate::Error::new(
+            crate::ErrorKind::OutOfMemory,
+            "allocate bookkeeping",
+            "the global allocator has no room for the arena's tables; choose a smaller capacity",
+        ))?;
+        Ok(Self(Some(Owned { memory, release })))
+    }
+
+    /// Takes over `memory`, and calls `release` with it when dropped.
+    ///
+    /// # Safety
+    ///
+    /// `memory` is zeroed, aligned to 8, and valid for reads and writes until `release` is called.
+    /// Nothing else accesses it. `release` may be called on any thread, after the store is gone.
+    pub unsafe fn from_raw(memory: NonNull<[u8]>, release: unsafe fn(NonNull<[u8]>)) -> Self {
+        Self(Some(Owned { memory, release }))
+    }
+
+    /// The memory, or `None` if it is to be cut from the region.
+    pub(crate) fn memory(&self) -> Option<NonNull<[u8]>> {
+        self.0.as_ref().map(|owned| owned.memory)
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the constructor paired this function with this memory, and this is its last use.
+        unsafe { (self.release)(self.memory) }
+    }
+}

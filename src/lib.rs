@@ -1,0 +1,52 @@
+#![doc = include_str!("../README.md")]
+#![no_std]
+#![deny(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![cfg_attr(stowage_nightly, feature(allocator_api))]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+#[cfg(any(feature = "std", test))]
+extern crate std;
+
+mod bookkeeping;
+mod buffer;
+mod error;
+mod store;
+
+#[path = "../backends/mod.rs"]
+pub mod backends;
+#[cfg(feature = "check")]
+pub mod check;
+#[cfg(feature = "alloc")]
+pub mod pager;
+pub mod tensor;
+
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub mod share {
+    //! Hands tensors to other processes and to devices without copying.
+    pub use crate::backends::share::*;
+}
+
+#[cfg(all(feature = "warm", target_os = "linux"))]
+pub mod warm {
+    //! A persistent tensor cache that is never stale, partial or corrupt.
+    pub use crate::backends::warm::*;
+}
+
+#[cfg(all(feature = "linux", feature = "alloc", target_os = "linux"))]
+pub mod weights {
+    //! Read-only weight files, mapped for use in place and for the pager.
+    pub use crate::backends::weights::*;
+}
+
+pub use allocator_api2::{
+    self,
+    alloc::{AllocError, Allocator},
+};
+#[cfg(feature = "alloc")]
+pub use allocator_api2::{boxed::Box, vec::Vec};
+pub use bookkeeping::Bookkeeping;
+pub use buffer::Buffer;
+pub use error::{Error, ErrorKind};
+pub use store::{BackingStore, Capabilities, Contents, GlobalStore, StoreAllocator};

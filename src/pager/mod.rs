@@ -1,0 +1,1 @@
+//! Keeps the resident part of a large model under a byte budget.

@@ -1,0 +1,192 @@
+//! What an allocator needs from the memory under it.
+#![allow(unsafe_code, reason = "a store vouches for raw memory")]
+
+use core::{ops::Range, ptr::NonNull};
+
+use crate::{Allocator, Bookkeeping, Error, ErrorKind};
+
+/// One contiguous range of addresses, the *region*, whose storage is reserved and given back in
+/// *granules*.
+///
+/// Ranges are byte offsets from the region's start. They begin on a granule, and end on one or at
+/// the region's end. A new store has nothing committed.
+///
+/// ```
+/// use core::{ops::Range, ptr::NonNull};
+/// use stowage::{BackingStore, Bookkeeping, Capabilities, Contents, Error, LocalArena};
+///
+/// /// A window of device memory, which is always there.
+/// struct Window(NonNull<[u8]>);
+///
+/// // SAFETY: the window is valid for ever, and nothing else uses it.
+/// unsafe impl BackingStore for Window {
+///     fn region(&self) -> NonNull<[u8]> { self.0 }
+///     fn granule(&self) -> usize { 4096 }
+///     fn capabilities(&self) -> Capabilities { Capabilities::RESERVES }
+///     unsafe fn commit(&self, _: Range<usize>) -> Result<Contents, Error> { Ok(Contents::Unknown) }
+///     fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> { Bookkeeping::heap(len) }
+/// }
+///
+/// let arena = LocalArena::new(Window(NonNull::from(vec![0; 1 << 16].leak())))?;
+/// assert!(arena.contains(&*stowage::Box::new_in(7, &arena)));
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// # Safety
+///
+/// - [`region`](Self::region) and [`granule`](Self::granule) always return the same, even after the
+///   store has moved, and no two live stores have overlapping regions unless one lies in a block
+///   that was allocated from the other.
+/// - A committed range can be read and written, and keeps its contents, until it is decommitted or
+///   the store is dropped. No safe code reaches it except through the allocator's blocks.
+/// - `commit` and `decommit` leave the bytes outside their range alone.
+/// - [`Contents::Zeroed`] and the [`Capabilities`] are true.
+pub unsafe trait BackingStore {
+    /// The addresses of the store. The length is its capacity.
+    ///
+    /// An arena skips up to 255 bytes of a region that is not aligned to 256.
+    fn region(&self) -> NonNull<[u8]>;
+
+    /// The step, in bytes, in which storage is committed: a power of two.
+    fn granule(&self) -> usize;
+
+    /// What the store can do and guarantees at this moment.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Makes `range` usable and reserves its storage.
+    ///
+    /// # Errors
+    ///
+    /// When storage is lacking. The whole range then stays uncommitted.
+    ///
+    /// # Safety
+    ///
+    /// `range` is a non-empty range of whole granules, none of them committed, and no other
+    /// `commit` or `decommit` is running. The caller is the store's one allocator: it does not pass
+    /// the store on to another while anything is committed.
+    unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error>;
+
+    /// Gives the storage of `range` back. Allocators call it only with [`Capabilities::DECOMMIT`].
+    ///
+    /// # Errors
+    ///
+    /// When it cannot be given back. The whole range then stays committed, with any contents.
+    ///
+    /// # Safety
+    ///
+    /// `range` is a non-empty range of whole granules, all committed and none in use, and no other
+    /// `commit` or `decommit` is running.
+    unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
+        let _ = range;
+        Err(Error::new(ErrorKind::Unsupported, "decommit", "the store cannot give storage back"))
+    }
+
+    /// Provides `len` bytes for an arena's tables. `len` covers the worst case, since freeing cannot
+    /// fail, and most of it is never touched.
+    ///
+    /// # Errors
+    ///
+    /// When there is no such memory.
+    fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error>;
+
+    /// The address at which a device sees the byte at `offset`, if one does.
+    fn device_address(&self, offset: usize) -> Option<u64> {
+        let _ = offset;
+        None
+    }
+}
+
+/// What a range holds when it has just been committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Contents {
+    /// Anything, uninitialised bytes included.
+    Unknown,
+    /// Zeros, so the allocator need not write them.
+    Zeroed,
+}
+
+bitflags::bitflags! {
+    /// What a [`BackingStore`] can do and guarantees.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Capabilities: u32 {
+        /// Using committed memory cannot raise a signal for lack of storage.
+        const RESERVES = 1;
+        /// [`BackingStore::decommit`] gives storage back.
+        const DECOMMIT = 1 << 1;
+        /// No other process or device can ever see the region, and a forked child gets a copy.
+        const PRIVATE = 1 << 2;
+        /// The storage is RAM, so it counts against the process's memory.
+        const RAM = 1 << 3;
+        /// Another process or a device may have written to free memory, so none of it is known to
+        /// be zero, whatever `commit` said earlier. Once set, this flag stays set.
+        const EXPOSED = 1 << 4;
+    }
+}
+
+/// A store that can serve as the [global allocator](crate::GlobalArena).
+///
+/// # Safety
+///
+/// The store is [`Capabilities::PRIVATE`], keeps working in a forked child, and never calls the
+/// global allocator.
+pub unsafe trait GlobalStore: BackingStore + Send + Sync {}
+
+/// An allocator whose blocks all lie in one store: an arena, a cache, a handle or a reference to one.
+///
+/// Paging and sharing take it as a bound, to find the store behind a `Vec`.
+///
+/// # Safety
+///
+/// [`store`](Self::store) always returns the same store, and every block that is not empty lies in
+/// committed memory of its region.
+pub unsafe trait StoreAllocator: Allocator {
+    /// The type of the store.
+    type Store: BackingStore;
+
+    /// The store that holds the blocks.
+    fn store(&self) -> &Self::Store;
+}
+
+// SAFETY: a reference allocates from the allocator that it points to.
+unsafe impl<A: StoreAllocator + ?Sized> StoreAllocator for &A {
+    type Store = A::Store;
+
+    fn store(&self) -> &A::Store {
+        (**self).store()
+    }
+}
+
+// SAFETY: the box owns the store, and every call goes to it.
+#[cfg(feature = "alloc")]
+unsafe impl<S: BackingStore + ?Sized> BackingStore for alloc::boxed::Box<S> {
+    fn region(&self) -> NonNull<[u8]> {
+        (**self).region()
+    }
+
+    fn granule(&self) -> usize {
+        (**self).granule()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        (**self).capabilities()
+    }
+
+    unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { (**self).commit(range) }
+    }
+
+    unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { (**self).decommit(range) }
+    }
+
+    fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
+        (**self).bookkeeping(len)
+    }
+
+    fn device_address(&self, offset: usize) -> Option<u64> {
+        (**self).device_address(offset)
+    }
+}

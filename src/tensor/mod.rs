@@ -1,0 +1,1 @@
+//! Typed tensors with shapes and pitches.
