@@ -1,0 +1,168 @@
+//! Moves ranges of a [`Mapping`] into and out of RAM.
+//!
+//! Every call here keeps the contents and none dereferences the mapping, so any thread may make it
+//! on any range at any time. Ranges grow to whole pages.
+#![allow(unsafe_code, reason = "advises the kernel on a mapping")]
+
+use core::{num::NonZeroU64, ops::Range, ptr::NonNull, sync::atomic::Ordering::Relaxed};
+
+use rustix::{
+    fs,
+    io::{self, Errno},
+    mm::{self, Advice, MsyncFlags},
+};
+
+use super::{
+    Mapping,
+    file::{self, Filesystem},
+    pages::{self, page_size},
+    sys::{self, call},
+};
+use crate::{Error, ErrorKind};
+
+/// The kernel cuts read-ahead advice to the device's window, which is this large by default.
+const READ_AHEAD: usize = 128 << 10;
+
+impl Mapping {
+    /// Asks for page faults to read whole huge pages, which loads several times faster.
+    pub(crate) fn prefer_large_folios(&self) {
+        // A kernel that refuses has none.
+        let _ = self.advise(0..self.region().len(), Advice::LinuxHugepage);
+    }
+
+    /// Does without `MADV_POPULATE_READ` and huge pages from now on, as on Linux before 5.14.
+    pub(crate) fn force_old_kernel(&self) {
+        self.old_kernel.store(true, Relaxed);
+        let _ = self.advise(0..self.region().len(), Advice::LinuxNoHugepage);
+    }
+
+    /// Reads `range` into RAM, and waits for it.
+    pub(crate) fn load(&self, range: Range<usize>) -> Result<(), Error> {
+        if !self.old_kernel.load(Relaxed) {
+            match self.advise(range.clone(), Advice::LinuxPopulateRead) {
+                Err(error) if sys::is_missing(&error) => self.old_kernel.store(true, Relaxed),
+                Err(error) if sys::failed_with(&error, &[Errno::FAULT]) => {
+                    return Err(UNREADABLE.with_errno(Errno::FAULT.raw_os_error()));
+                }
+                loaded => return loaded,
+            }
+        }
+        self.read_ahead(range)
+    }
+
+    /// Reads exactly `range` into the page cache, in small pages, and waits for it.
+    pub(crate) fn read_ahead(&self, range: Range<usize>) -> Result<(), Error> {
+        let (pages, start) = self.pages(range.clone(), "load")?;
+        let end = self.file_offset() + range.end as u64;
+        let steps = (0..pages.len()).step_by(READ_AHEAD).map(|step| start + step as u64);
+        let steps = steps.map(|from| from..end.min(from + READ_AHEAD as u64));
+        for step in steps.clone() {
+            self.advise_file(step, fs::Advice::WillNeed)?;
+        }
+        // Advice neither waits nor reports errors. Reading the last byte of each step does both.
+        for step in steps {
+            if call("pread", || io::pread(self.fd(), &mut [0], step.end - 1))? == 0 {
+                return Err(UNREADABLE);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes `range` out if it is dirty, and drops it from this process and from the page cache.
+    pub(crate) fn evict(&self, range: Range<usize>) -> Result<(), Error> {
+        let (pages, start) = self.pages(range.clone(), "evict")?;
+        if pages.is_empty() {
+            return Ok(());
+        }
+        let in_file = start..start + pages.len() as u64;
+        let folio = file::largest_folio() as u64;
+        let whole_folios = in_file.start.next_multiple_of(folio)..in_file.end / folio * folio;
+        let advise = |part: Range<u64>, advice| {
+            // SAFETY: the part is whole pages of `pages`, and the file keeps a shared mapping's bytes.
+            unsafe {
+                let first = pages.cast::<u8>().add((part.start - start) as usize);
+                let len = (part.end - part.start) as usize;
+                pages::advise(NonNull::slice_from_raw_parts(first, len), advice)
+            }
+        };
+
+        // Unmapping first spares write-back from protecting the pages one by one.
+        if !whole_folios.is_empty() {
+            advise(whole_folios.clone(), Advice::LinuxDontNeed)?;
+        }
+        self.write_back(pages, start)?;
+        if whole_folios != in_file {
+            // The page cache drops only whole folios. This advice splits a clean one that is mapped
+            // and lies partly in the range. A kernel that lacks it has no large folios either.
+            let page = page_size() as u64;
+            if in_file.start % folio != 0 {
+                let _ = advise(in_file.start..in_file.start + page, Advice::LinuxCold);
+            }
+            if in_file.end % folio != 0 {
+                let _ = advise(in_file.end - page..in_file.end, Advice::LinuxCold);
+            }
+            advise(in_file.clone(), Advice::LinuxDontNeed)?;
+        }
+        self.advise_file(in_file, fs::Advice::DontNeed)
+    }
+
+    /// Writes the dirty ones of `pages`, which start at `offset` of the file, and waits for them.
+    fn write_back(&self, pages: NonNull<[u8]>, offset: u64) -> Result<(), Error> {
+        // On a stacked filesystem the descriptor's pages are not the mapping's.
+        if self.filesystem != Filesystem::Other {
+            match self.sync_file_range(offset, pages.len()) {
+                Err(error) if sys::is_missing(&error) => {}
+                written => return written,
+            }
+        }
+        // SAFETY: the pages are mapped, and writing them out keeps their contents.
+        call("msync", || unsafe { mm::msync(pages.as_ptr().cast(), pages.len(), MsyncFlags::SYNC) })
+    }
+
+    /// Unlike `msync`, this commits no journal and flushes no device cache, which a file without a
+    /// name has no use for. rustix lacks it, so it comes from the libc that `std` links.
+    #[cfg(all(feature = "std", any(target_env = "gnu", target_env = "musl")))]
+    fn sync_file_range(&self, offset: u64, len: usize) -> Result<(), Error> {
+        use core::ffi::{c_int, c_uint};
+
+        use rustix::fd::AsRawFd;
+
+        const WAIT_WRITE_AND_WAIT: c_uint = 7;
+        // SAFETY: this is its signature in both libraries, and it touches no memory.
+        unsafe extern "C" {
+            safe fn sync_file_range(fd: c_int, offset: i64, len: i64, flags: c_uint) -> c_int;
+        }
+        let fd = self.fd().as_raw_fd();
+        call("sync_file_range", || {
+            match sync_file_range(fd, offset as i64, len as i64, WAIT_WRITE_AND_WAIT) {
+                0 => Ok(()),
+                _ => {
+                    Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
+                }
+            }
+        })
+    }
+
+    #[cfg(not(all(feature = "std", any(target_env = "gnu", target_env = "musl"))))]
+    fn sync_file_range(&self, _: u64, _: usize) -> Result<(), Error> {
+        Err(sys::error("sync_file_range", Errno::NOSYS))
+    }
+
+    /// Gives `advice`, which must be one that keeps the contents of a shared mapping.
+    fn advise(&self, range: Range<usize>, advice: Advice) -> Result<(), Error> {
+        let (pages, _) = self.pages(range, "load")?;
+        // SAFETY: the pages are ours, and the callers in this file give only such advice.
+        unsafe { pages::advise(pages, advice) }
+    }
+
+    fn advise_file(&self, range: Range<u64>, advice: fs::Advice) -> Result<(), Error> {
+        let len = NonZeroU64::new(range.end - range.start);
+        call("fadvise", || fs::fadvise(self.fd(), range.start, len, advice))
+    }
+}
+
+const UNREADABLE: Error = Error::new(
+    ErrorKind::Other,
+    "load",
+    "the file cannot be read there: it was truncated, or the device failed",
+);

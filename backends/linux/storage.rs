@@ -1,0 +1,247 @@
+//! A [`Mapping`] as a store: committing reserves the file's storage, and decommitting punches it.
+//!
+//! A byte's file offset is its distance from the region's start. An uncommitted granule holds zeros,
+//! unless the store was exposed. On real storage the granule is the largest folio, because a write
+//! asks for the blocks of its whole folio, and a hole in that folio would be `SIGBUS` on a full disk.
+#![allow(unsafe_code, reason = "implements a store")]
+
+use core::{ops::Range, ptr::NonNull, sync::atomic::Ordering::SeqCst};
+
+use rustix::{
+    fd::OwnedFd,
+    fs::{self, IFlags},
+};
+
+use super::{
+    Access, Mapping,
+    file::{self, Filesystem},
+    pages::{self, Residency, page_size},
+    sys::{self, call},
+};
+use crate::{BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind};
+
+impl Mapping {
+    /// Makes a store of `capacity` bytes in `fd`, a new and empty file.
+    ///
+    /// If `RLIMIT_FSIZE` is below the capacity the file starts shorter, and commits fail past the
+    /// limit.
+    pub(crate) fn store(fd: OwnedFd, capacity: usize) -> Result<Self, Error> {
+        pages::check_capacity(capacity, "create a store")?;
+        let mut store = Self::new(fd, 0, capacity, Access::ReadWrite)?;
+        let mut capabilities = match store.filesystem {
+            Filesystem::Ram => Capabilities::RESERVES | Capabilities::RAM,
+            Filesystem::Reserving => Capabilities::RESERVES,
+            Filesystem::Btrfs | Filesystem::Other => {
+                // An overlay may have btrfs under it. Nothing is promised, so a refusal is harmless.
+                let _ = store.rewrite_in_place();
+                Capabilities::empty()
+            }
+            Filesystem::Hugetlbfs => {
+                let cause = "the directory is on hugetlbfs; choose another";
+                return Err(Error::new(ErrorKind::Unsupported, "create a store", cause));
+            }
+        };
+        let limit = file::size_limit();
+        let whole_granules = limit - limit % store.granule() as u64;
+        let len = if capacity as u64 <= limit { capacity as u64 } else { whole_granules };
+        file::set_len(store.fd(), len)?;
+        // Any other failure, such as a full disk, says nothing about later attempts.
+        let punched = store.punch(0..1);
+        capabilities.set(Capabilities::DECOMMIT, !punched.is_err_and(|e| sys::is_missing(&e)));
+        *store.capabilities.get_mut() = capabilities.bits();
+        Ok(store)
+    }
+
+    /// Turns copy-on-write off, which works only while the file is empty.
+    fn rewrite_in_place(&self) -> Result<(), Error> {
+        let flags = call("ioctl", || fs::ioctl_getflags(self.fd()))?;
+        let flags = flags.difference(IFlags::COMPRESSED) | IFlags::NOCOW;
+        call("ioctl", || fs::ioctl_setflags(self.fd(), flags))
+    }
+
+    /// Records that others may write to the file, so that nothing in it is ever known to be zero.
+    pub(crate) fn expose(&self) {
+        self.capabilities.fetch_or(Capabilities::EXPOSED.bits(), SeqCst);
+    }
+
+    /// Ends decommitting and discarding for good.
+    pub(crate) fn end_decommit(&self) {
+        self.capabilities.fetch_and(!Capabilities::DECOMMIT.bits(), SeqCst);
+    }
+
+    /// The bytes that the file takes on its filesystem, as the kernel counts them.
+    pub(super) fn storage_bytes(&self) -> Result<u64, Error> {
+        Ok(call("fstat", || fs::fstat(self.fd()))?.st_blocks as u64 * 512)
+    }
+
+    /// Reserves the whole capacity, and holds it in RAM from now on.
+    pub(super) fn hold(mut self, residency: Residency) -> Result<Self, Error> {
+        const OPERATION: &str = "prefault";
+        if self.filesystem != Filesystem::Ram {
+            let cause = "the file is on real storage, where write-back makes pages fault again; \
+                         choose a directory in RAM";
+            return Err(Error::new(ErrorKind::Unsupported, OPERATION, cause));
+        }
+        self.check_process(OPERATION)?;
+        // SAFETY: owning the store means that no allocator uses any of it.
+        unsafe { residency.apply(self.region(), || self.reserve(0..self.region().len())) }?;
+        self.residency = self.residency.max(residency);
+        self.end_decommit();
+        Ok(self)
+    }
+
+    /// Drops the contents of the whole granules inside `range` without writing them out, and
+    /// reserves their storage again. Returns the range that was dropped, which may be empty.
+    ///
+    /// # Errors
+    ///
+    /// When the storage could not be reserved again. The arena still counts it as committed and
+    /// would hand it out, so the block must be neither touched nor freed until
+    /// [`reserve`](Self::reserve) has succeeded on `range`. If that never happens, leak the block.
+    ///
+    /// # Safety
+    ///
+    /// `range` lies in one block that the caller owns exclusively, and any bytes are valid in it.
+    pub(crate) unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {
+        self.check_process("discard")?;
+        let granule = self.granule();
+        let inner = range.start.next_multiple_of(granule)..range.end / granule * granule;
+        let nothing = range.start..range.start;
+        if inner.is_empty() || !self.capabilities().contains(Capabilities::DECOMMIT) {
+            return Ok(nothing);
+        }
+        // A limit that has dropped since the commit would refuse the new reservation.
+        if inner.end as u64 > file::size_limit() {
+            return Ok(nothing);
+        }
+        // A failed punch may still have freed a part.
+        let punched = self.punch(inner.clone());
+        // SAFETY: the caller gives up the contents.
+        unsafe { self.reserve(inner.clone()) }?;
+        Ok(if punched.is_ok() { inner } else { nothing })
+    }
+
+    /// Reserves the storage of `range`, which may overwrite it with zeros.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else uses `range`, and its contents do not matter.
+    pub(crate) unsafe fn reserve(&self, range: Range<usize>) -> Result<(), Error> {
+        self.check_process("commit")?;
+        file::reserve(self.fd(), range.start as u64..range.end as u64)
+    }
+
+    fn punch(&self, range: Range<usize>) -> Result<(), Error> {
+        // The region may end inside a page, and only whole ones are freed.
+        file::punch(self.fd(), range.start as u64..range.end.next_multiple_of(page_size()) as u64)
+    }
+}
+
+// SAFETY: the mapping lives until drop, and its file has no name and gives out no descriptor in safe
+// code. Holes and new storage read as zeros, and `expose` is called before anyone else can write.
+unsafe impl BackingStore for Mapping {
+    fn region(&self) -> NonNull<[u8]> {
+        self.region()
+    }
+
+    fn granule(&self) -> usize {
+        match self.filesystem {
+            Filesystem::Ram => pages::ram_granule(),
+            _ => file::largest_folio(),
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::from_bits_retain(self.capabilities.load(SeqCst))
+    }
+
+    unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error> {
+        self.check_process("commit")?;
+        if self.residency == Residency::Lazy {
+            file::check_size_limit(range.end as u64, "fallocate")?;
+            file::check_free_space(self.fd(), range.len() as u64)?;
+            // SAFETY: the range is not committed, so nothing uses it.
+            if let Err(error) = unsafe { self.reserve(range.clone()) } {
+                // What was reserved before the failure would otherwise be held for nothing.
+                if self.capabilities().contains(Capabilities::DECOMMIT) {
+                    let _ = self.punch(range);
+                }
+                return Err(error);
+            }
+        }
+        let exposed = self.capabilities().contains(Capabilities::EXPOSED);
+        Ok(if exposed { Contents::Unknown } else { Contents::Zeroed })
+    }
+
+    unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
+        self.check_process("decommit")?;
+        if !self.capabilities().contains(Capabilities::DECOMMIT) {
+            let cause = "the store is sealed or prefaulted, or its filesystem cannot punch holes";
+            return Err(Error::new(ErrorKind::Unsupported, "decommit", cause));
+        }
+        self.punch(range.clone()).inspect_err(|error| {
+            if error.kind() == ErrorKind::Unsupported {
+                self.end_decommit();
+            } else {
+                // The range stays committed, and the punch may have freed a part of it.
+                // SAFETY: the range is not in use, and may hold anything after a failure.
+                let _ = unsafe { self.reserve(range) };
+            }
+        })
+    }
+
+    fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
+        self.residency.bookkeeping(len)
+    }
+}
+
+/// Makes a store of a type whose field `mapping` is, or points to, a [`Mapping::store`].
+macro_rules! file_store {
+    ($store:ty) => {
+        impl $store {
+            /// The bytes that the store takes on its filesystem, as the kernel counts them.
+            ///
+            /// # Errors
+            ///
+            /// When `fstat` fails.
+            pub fn storage_bytes(&self) -> Result<u64, $crate::Error> {
+                self.mapping.storage_bytes()
+            }
+        }
+
+        // SAFETY: the store owns the mapping, and every call goes to it.
+        #[allow(unsafe_code, reason = "implements a store")]
+        unsafe impl $crate::BackingStore for $store {
+            fn region(&self) -> core::ptr::NonNull<[u8]> {
+                self.mapping.region()
+            }
+
+            fn granule(&self) -> usize {
+                self.mapping.granule()
+            }
+
+            fn capabilities(&self) -> $crate::Capabilities {
+                self.mapping.capabilities()
+            }
+
+            unsafe fn commit(
+                &self,
+                range: core::ops::Range<usize>,
+            ) -> Result<$crate::Contents, $crate::Error> {
+                // SAFETY: the caller's contract is the same.
+                unsafe { self.mapping.commit(range) }
+            }
+
+            unsafe fn decommit(&self, range: core::ops::Range<usize>) -> Result<(), $crate::Error> {
+                // SAFETY: the caller's contract is the same.
+                unsafe { self.mapping.decommit(range) }
+            }
+
+            fn bookkeeping(&self, len: usize) -> Result<$crate::Bookkeeping, $crate::Error> {
+                self.mapping.bookkeeping(len)
+            }
+        }
+    };
+}
+
+pub(super) use file_store;

@@ -1,0 +1,82 @@
+//! The store in a sparse file on real storage, whose blocks can leave RAM.
+
+use rustix::fd::AsFd;
+
+use super::{
+    AsPath, Mapping,
+    file::{self, Filesystem},
+    storage::file_store,
+};
+use crate::{Error, ErrorKind};
+
+/// A pager's entries keep the mapping alive, and a pager needs `alloc`.
+#[cfg(feature = "alloc")]
+type Shared = alloc::sync::Arc<Mapping>;
+#[cfg(not(feature = "alloc"))]
+type Shared = Mapping;
+
+/// A store for more tensors than fit in RAM, on a system with no kernel swap.
+///
+/// It is a sparse file without a name. Addresses never move: an evicted block stays valid, and comes
+/// back when it is loaded or touched. So a wrong [`evict`](Self::evict) costs time, never data.
+///
+/// ```
+/// use stowage::{Arena, Vec, backends::Swap};
+///
+/// # let dir = std::env::current_dir().unwrap();
+/// let arena = Arena::new(Swap::new_in(dir, 1 << 28)?)?;
+/// let mut weights = Vec::new_in(&arena);
+/// weights.resize(1 << 20, 0.25_f32);
+/// arena.store().evict(&weights[..])?; // on disk, and out of RAM
+/// arena.store().load(&weights[..])?; // back in one read; touching it would do too
+/// assert_eq!(weights[12_345], 0.25);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Swap {
+    pub(crate) mapping: Shared,
+}
+
+impl Swap {
+    /// Makes a sparse file of `capacity` bytes in `dir`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::RamBacked`] when `dir` is on tmpfs or ramfs, where evicting would free nothing.
+    /// Otherwise as [`TmpFile::new_in`](super::TmpFile::new_in).
+    pub fn new_in(dir: impl AsPath, capacity: usize) -> Result<Self, Error> {
+        let fd = file::create_unnamed(&dir)?;
+        if Filesystem::of(fd.as_fd())? == Filesystem::Ram {
+            let cause = "the swap directory is on tmpfs or ramfs, which is RAM; \
+                         choose a directory on real storage";
+            return Err(Error::new(ErrorKind::RamBacked, "create a swap store", cause));
+        }
+        let mapping = Mapping::store(fd, capacity)?;
+        mapping.prefer_large_folios();
+        Ok(Self { mapping: Shared::from(mapping) })
+    }
+
+    /// Writes `block` out if it has changed, and drops it from RAM and from the page cache.
+    ///
+    /// `block` is any value in this store, such as `&vec[..]` or a part of it. Neighbours that share
+    /// its first or last page leave RAM too, and keep their contents.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] when `block` is not in this store, or the error of the write.
+    pub fn evict<T: ?Sized>(&self, block: &T) -> Result<(), Error> {
+        self.mapping.evict(self.mapping.range_of(block, "evict")?)
+    }
+
+    /// Reads `block` into RAM, and waits until it is there.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] when `block` is not in this store, or the error of the read,
+    /// which would be `SIGBUS` if the block were touched instead.
+    pub fn load<T: ?Sized>(&self, block: &T) -> Result<(), Error> {
+        self.mapping.load(self.mapping.range_of(block, "load")?)
+    }
+}
+
+file_store!(Swap);
