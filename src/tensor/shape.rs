@@ -3,7 +3,11 @@
 //! Every constructor checks its arithmetic, so a `Shape` that exists is consistent: each pitch
 //! holds its dimension and is a multiple of the element size, and no size is over `isize::MAX`.
 
-use core::fmt;
+use core::{
+    fmt,
+    hash::{Hash, Hasher},
+    ops::Range,
+};
 
 use super::Dtype;
 use crate::Error;
@@ -25,14 +29,15 @@ const TOO_LARGE: Error = Error::invalid_input(OPERATION, "the size is over isize
 /// assert_eq!((shape.len(), shape.byte_len()), (187_500, 768_000));
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Shape {
     dtype: Dtype,
     rank: u8,
-    /// Zero past the rank, as the pitches are, so that the derived comparisons hold.
     dims: [usize; Self::MAX_RANK],
     /// The first is the size even where `pitches()` is empty.
     pitches: [usize; Self::MAX_RANK],
+    /// The largest alignment asked of a pitch, which only holds if the tensor's start has it too.
+    pub(super) start_align: usize,
 }
 
 impl Shape {
@@ -51,8 +56,8 @@ impl Shape {
         }
         // A zero must not hide an overflow from code that multiplies in another order.
         dims.iter().try_fold(1, |count, &dim| multiply(count, dim.max(1)))?;
-        let zeros = [0; Self::MAX_RANK];
-        let mut shape = Self { dtype, rank: dims.len() as u8, dims: zeros, pitches: zeros };
+        let (rank, zeros) = (dims.len() as u8, [0; Self::MAX_RANK]);
+        let mut shape = Self { dtype, rank, dims: zeros, pitches: zeros, start_align: 1 };
         shape.dims[..dims.len()].copy_from_slice(dims);
         if shape.pitch_count() > 0 {
             return shape.repitch(|_, least| Ok(least));
@@ -75,7 +80,8 @@ impl Shape {
     }
 
     /// Pads pitch `axis` to a multiple of `align` bytes, and grows the pitches before it to match.
-    /// The lines of a (height, width, channels) image are axis 1.
+    /// The lines of a (height, width, channels) image are axis 1. A tensor that is allocated with
+    /// this shape starts at such a multiple too.
     ///
     /// # Errors
     ///
@@ -89,7 +95,7 @@ impl Shape {
             let cause = "there is no such pitch; scalars and sub-byte types have none";
             return Err(Error::invalid_input(OPERATION, cause));
         }
-        self.repitch(|at, least| {
+        Self { start_align: self.start_align.max(align), ..self }.repitch(|at, least| {
             let step = if at == axis { align } else { 1 };
             least.max(self.pitches[at]).checked_next_multiple_of(step).ok_or(TOO_LARGE)
         })
@@ -155,6 +161,43 @@ impl Shape {
         self.pitch_count() == 0 || self.byte_len() == self.len() * self.element_size()
     }
 
+    /// The distance in elements between neighbours along `axis`.
+    pub(super) fn stride(&self, axis: usize) -> usize {
+        self.pitches().get(axis + 1).map_or(1, |pitch| pitch / self.element_size())
+    }
+
+    /// Where the element at `index` is, counted in elements.
+    pub(super) fn position(&self, index: &[usize]) -> Option<usize> {
+        let inside = |(at, dim): (&usize, &usize)| at < dim;
+        (index.len() == self.rank() && index.iter().zip(self.dims()).all(inside))
+            .then(|| index.iter().enumerate().map(|(axis, at)| at * self.stride(axis)).sum())
+    }
+
+    /// The elements of each row, in order.
+    pub(super) fn rows(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+        self.slices_from(self.rank().saturating_sub(1))
+    }
+
+    /// The longest stretches of elements that have no padding between them, in order.
+    pub(super) fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
+        let padded = |&axis: &usize| self.stride(axis - 1) != self.dims[axis] * self.stride(axis);
+        self.slices_from((1..self.rank()).rfind(padded).unwrap_or(0))
+    }
+
+    /// One range for each index into the dimensions before `axis`. The others have no padding.
+    fn slices_from(&self, axis: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+        let (outer, inner) = self.dims().split_at(axis);
+        let len: usize = inner.iter().product();
+        (0..self.len().checked_div(len).unwrap_or(0)).map(move |mut rest| {
+            let mut start = 0;
+            for (axis, dim) in outer.iter().enumerate().rev() {
+                start += rest % dim * self.stride(axis);
+                rest /= dim;
+            }
+            start..start + len
+        })
+    }
+
     fn element_size(&self) -> usize {
         self.dtype.bits() / 8
     }
@@ -183,6 +226,20 @@ fn multiply(a: usize, b: usize) -> Result<usize, Error> {
 
 fn bounded(size: usize) -> Result<usize, Error> {
     if size <= isize::MAX as usize { Ok(size) } else { Err(TOO_LARGE) }
+}
+
+impl PartialEq for Shape {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.dims(), self.pitches()) == (other.dtype, other.dims(), other.pitches())
+    }
+}
+
+impl Eq for Shape {}
+
+impl Hash for Shape {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, self.dims(), self.pitches()).hash(state);
+    }
 }
 
 impl fmt::Debug for Shape {

@@ -1,0 +1,133 @@
+//! Where a tensor lies in shared bytes, and the checks that turn that claim into a view.
+
+use core::ops::Range;
+
+use super::{
+    Element, Shape, View, ViewMut,
+    wire::{self, Message},
+};
+use crate::{Error, ErrorKind};
+
+const OPERATION: &str = "locate a tensor";
+
+/// An offset and a [`Shape`]: all that a process needs to find a tensor in memory that it shares.
+///
+/// It is only a claim. Each view checks it against the real bytes.
+///
+/// ```
+/// use stowage::tensor::{Description, Dtype, Shape};
+///
+/// let message = Description::new(2, Shape::new(Dtype::U8, &[2, 2])?)?.encode();
+///
+/// let received = Description::decode(&message)?;
+/// assert_eq!(received.view::<u8>(&[0, 0, 1, 2, 3, 4])?.get(&[1, 0]), Some(&3));
+/// assert!(received.view::<u8>(&[0; 5]).is_err());
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Description {
+    /// Adding the shape's size to it does not overflow.
+    pub(crate) offset: u64,
+    pub(crate) shape: Shape,
+}
+
+impl Description {
+    /// The length of the encoding in bytes.
+    pub const ENCODED_LEN: usize = wire::LEN;
+
+    /// Describes a tensor that starts `offset` bytes in.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] when its end is past `u64::MAX`.
+    pub fn new(offset: u64, shape: Shape) -> Result<Self, Error> {
+        match offset.checked_add(shape.byte_len() as u64) {
+            Some(_) => Ok(Self { offset, shape }),
+            None => Err(Error::invalid_input("describe a tensor", "its offset and size overflow")),
+        }
+    }
+
+    /// Where the tensor starts, in bytes.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The element type, dimensions, pitches and size.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Whether the two tensors have a byte in common, padding included.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.offset.max(other.offset) < self.end().min(other.end())
+    }
+
+    /// Writes the description in the versioned, little-endian encoding of `docs/sharing.md`.
+    pub fn encode(&self) -> [u8; Self::ENCODED_LEN] {
+        Message::Tensor(*self).encode()
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote. `bytes` need not be trusted.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unsupported`] for another version, and [`ErrorKind::InvalidData`] for anything
+    /// else that `encode` would not write on this platform.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        match Message::decode(bytes)? {
+            Message::Tensor(description) => Ok(description),
+            Message::Span { .. } => Err(wire::invalid("it announces a span and not a tensor")),
+        }
+    }
+
+    /// Finds the tensor in `bytes`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidData`] when it lies outside them or its element type is not `T`, and
+    /// [`ErrorKind::Misaligned`] when its address does not suit that type.
+    pub fn view<'a, T: Element>(&self, bytes: &'a [u8]) -> Result<View<'a, T>, Error> {
+        let range = self.locate::<T>(bytes.as_ptr().addr(), bytes.len())?;
+        View::new(self.shape, bytemuck::cast_slice(&bytes[range]))
+    }
+
+    /// Finds the tensor in `bytes`, for writing.
+    ///
+    /// # Errors
+    ///
+    /// As [`view`](Self::view).
+    pub fn view_mut<'a, T: Element>(&self, bytes: &'a mut [u8]) -> Result<ViewMut<'a, T>, Error> {
+        let range = self.locate::<T>(bytes.as_ptr().addr(), bytes.len())?;
+        ViewMut::new(self.shape, bytemuck::cast_slice_mut(&mut bytes[range]))
+    }
+
+    /// The tensor's bytes among `len` of them.
+    pub(crate) fn range(&self, len: usize) -> Result<Range<usize>, Error> {
+        if self.end() > len as u64 {
+            let cause = "the description reaches past the end of the shared bytes";
+            return Err(Error::new(ErrorKind::InvalidData, OPERATION, cause));
+        }
+        Ok(self.offset as usize..self.end() as usize)
+    }
+
+    /// The same, checked to hold aligned `T` when the bytes start at `address`.
+    pub(crate) fn locate<T: Element>(
+        &self,
+        address: usize,
+        len: usize,
+    ) -> Result<Range<usize>, Error> {
+        let refuse = |kind, cause| Err(Error::new(kind, OPERATION, cause));
+        let range = self.range(len)?;
+        if self.shape.dtype() != T::DTYPE {
+            return refuse(ErrorKind::InvalidData, "the description has another element type");
+        }
+        if (address + range.start) % T::DTYPE.align() != 0 {
+            return refuse(ErrorKind::Misaligned, "the offset does not suit the element type");
+        }
+        Ok(range)
+    }
+
+    fn end(&self) -> u64 {
+        self.offset + self.shape.byte_len() as u64
+    }
+}
