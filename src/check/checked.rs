@@ -1,0 +1,287 @@
+//! The checking allocator.
+//!
+//! It trusts only its own records, so a bad call never reaches the allocator under it. Freed blocks
+//! wait in a quarantine, where a second free or a write can still be told from a reuse.
+#![allow(unsafe_code, reason = "implements an allocator")]
+
+use alloc::{
+    collections::{BTreeMap, VecDeque},
+    format,
+};
+use core::{alloc::Layout, fmt, ptr::NonNull};
+
+use allocator_api2::alloc::Global;
+use spin::mutex::SpinMutex;
+
+use super::{Violation, ViolationKind as Kind, guarded::Guarded};
+use crate::{AllocError, Allocator};
+
+/// Freed blocks leave the quarantine, oldest first, once later ones add up to this many bytes.
+const QUARANTINE: usize = 4 << 20;
+
+/// An allocator over any other that catches misuse, and says which block was misused.
+///
+/// It catches a double free, a wrong layout, a foreign pointer, a write within 32 bytes of either
+/// end of a block, a write after free, and leaks. It keeps the first [`Violation`] for
+/// [`verify`](Self::verify) and [`finish`](Self::finish).
+///
+/// ```
+/// use stowage::{Vec, allocator_api2::alloc::Global, check::{Checked, ViolationKind}};
+///
+/// let checked = Checked::strict(Global);
+/// core::mem::forget(Vec::<u32, _>::with_capacity_in(10, &checked));
+/// let leak = checked.finish().unwrap_err();
+/// assert_eq!((leak.kind(), leak.block()), (ViolationKind::Leak, Some(0)));
+/// ```
+///
+/// A freed block is watched until 4 MiB more have been freed, or the allocator under it runs out.
+/// Reads are not seen. Blocks of no bytes are not tracked, since collections need not free them.
+///
+/// # Panics
+///
+/// When dropped with a violation, so that a test cannot pass by forgetting `finish`. Also when asked
+/// to resize a freed block or a foreign pointer, where there is no way to go on.
+pub struct Checked<A: Allocator = Global> {
+    inner: A,
+    strict: bool,
+    ledger: SpinMutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// Live and quarantined blocks, by address.
+    blocks: BTreeMap<usize, Guarded>,
+    quarantine: VecDeque<usize>,
+    quarantined_bytes: usize,
+    calls: u64,
+    first_violation: Option<Violation>,
+}
+
+type Outcome = Result<NonNull<[u8]>, AllocError>;
+
+impl<A: Allocator> Checked<A> {
+    /// Checks the use of blocks that come from `inner`.
+    pub fn new(inner: A) -> Self {
+        Self { inner, strict: false, ledger: SpinMutex::default() }
+    }
+
+    /// Also does everything unusual that the `Allocator` contract allows, to expose code that
+    /// assumes otherwise. It always moves a block to resize it, gives only the alignment asked for,
+    /// fills new blocks with junk, and sometimes returns extra bytes.
+    pub fn strict(inner: A) -> Self {
+        Self { inner, strict: true, ledger: SpinMutex::default() }
+    }
+
+    /// The allocator under this one.
+    pub fn inner(&self) -> &A {
+        &self.inner
+    }
+
+    /// Looks for overruns and writes after free now.
+    ///
+    /// # Errors
+    ///
+    /// The first violation so far.
+    pub fn verify(&self) -> Result<(), Violation> {
+        let mut ledger = self.ledger.lock();
+        let scan = ledger.blocks.values().try_for_each(Guarded::verify);
+        ledger.note(scan);
+        ledger.first_violation.clone().map_or(Ok(()), Err)
+    }
+
+    /// Ends the test, and frees what is left.
+    ///
+    /// # Errors
+    ///
+    /// The first violation, or else the oldest block that was never freed.
+    pub fn finish(mut self) -> Result<(), Violation> {
+        self.close()
+    }
+
+    /// Gives the verdict, and leaves an empty ledger.
+    fn close(&mut self) -> Result<(), Violation> {
+        let verdict = self.verify().and_then(|()| self.ledger.get_mut().verify_no_leak());
+        for block in core::mem::take(self.ledger.get_mut()).blocks.into_values() {
+            // SAFETY: every block came from `inner`, and blocks end with their allocator.
+            unsafe { block.release(&self.inner) };
+        }
+        verdict
+    }
+
+    fn create(&self, number: u64, layout: Layout, zeroed: bool) -> Outcome {
+        if layout.size() == 0 {
+            let address = layout.align().try_into().map_err(|_| AllocError)?;
+            let dangling = NonNull::dangling().with_addr(address);
+            return Ok(NonNull::slice_from_raw_parts(dangling, 0));
+        }
+        let attempt = || Guarded::new(&self.inner, number, layout, self.strict);
+        let block =
+            attempt().or_else(|error| if self.evict(0) { attempt() } else { Err(error) })?;
+        let memory = block.memory();
+        if zeroed {
+            // SAFETY: the block is new, and has this length.
+            unsafe { memory.cast::<u8>().write_bytes(0, memory.len()) };
+        }
+        self.ledger.lock().blocks.insert(block.label.address, block);
+        Ok(memory)
+    }
+
+    fn resize(&self, start: NonNull<u8>, old: Layout, new: Layout, zeroed: bool) -> Outcome {
+        let number = self.next_number();
+        let mut ledger = self.ledger.lock();
+        let block = match ledger.look_up(start, old) {
+            Ok(block) => block,
+            Err(violation) => panic!("cannot resize: {violation}"),
+        };
+        // The ledger's pointer and length, since the caller's may be wrong.
+        let source = block.as_ref().map(|block| block.memory());
+        let kept = source.map_or(0, |source| source.len().min(old.size()).min(new.size()));
+        if let Some(block) = block.filter(|_| !self.strict && new.size() != 0)
+            && block.resize_in_place(number, new)
+        {
+            if zeroed {
+                // SAFETY: the block now has `new.size()` bytes, and `kept` is no more than that.
+                unsafe { block.memory().cast::<u8>().add(kept).write_bytes(0, new.size() - kept) };
+            }
+            return Ok(block.memory());
+        }
+        drop(ledger);
+
+        let moved = self.create(number, new, zeroed)?;
+        if let Some(source) = source {
+            // SAFETY: both blocks are live, and have at least `kept` bytes.
+            unsafe { moved.cast::<u8>().copy_from_nonoverlapping(source.cast(), kept) };
+            self.free(start, old);
+        }
+        Ok(moved)
+    }
+
+    fn free(&self, start: NonNull<u8>, layout: Layout) {
+        let mut ledger = self.ledger.lock();
+        let Ok(Some(block)) = ledger.look_up(start, layout) else { return };
+        block.mark_freed();
+        let footprint = block.footprint();
+        ledger.quarantined_bytes += footprint;
+        ledger.quarantine.push_back(start.addr().get());
+        drop(ledger);
+        self.evict(QUARANTINE);
+    }
+
+    /// Releases each quarantined block that `newer` or more freed bytes have followed. Says whether
+    /// there was one.
+    fn evict(&self, newer: usize) -> bool {
+        // The lock is held only inside this closure, and so not while `inner` runs.
+        let oldest = || self.ledger.lock().leave_quarantine(newer);
+        // SAFETY: every block came from `inner`.
+        core::iter::from_fn(oldest).map(|block| unsafe { block.release(&self.inner) }).count() > 0
+    }
+
+    fn next_number(&self) -> u64 {
+        let mut ledger = self.ledger.lock();
+        ledger.calls += 1;
+        ledger.calls - 1
+    }
+}
+
+impl Ledger {
+    fn note(&mut self, check: Result<(), Violation>) {
+        self.first_violation = self.first_violation.take().or(check.err());
+    }
+
+    /// Finds the live block that a call names, or `None` for an empty one. Notes all that is wrong
+    /// with the call, and fails if there is no such block.
+    fn look_up(
+        &mut self,
+        start: NonNull<u8>,
+        stated: Layout,
+    ) -> Result<Option<&mut Guarded>, Violation> {
+        let address = start.addr().get();
+        let violation = match self.blocks.range(..=address).next_back() {
+            Some((&found, block)) if found == address && !block.is_freed() => {
+                self.note(block.verify_layout(stated).and_then(|()| block.verify()));
+                return Ok(self.blocks.get_mut(&address));
+            }
+            _ if stated.size() == 0 => return Ok(None),
+            Some((&found, block)) if found == address => {
+                block.label.blame(Kind::DoubleFree, "was freed or resized after it was freed")
+            }
+            Some((&found, block)) if address - found < block.memory().len() => {
+                let what = format_args!("was freed or resized by its byte {}", address - found);
+                block.label.blame(Kind::ForeignPointer, what)
+            }
+            _ => {
+                let message = format!("{address:#x} is not from this allocator, or is long freed");
+                Violation::new(Kind::ForeignPointer, message)
+            }
+        };
+        self.note(Err(violation.clone()));
+        Err(violation)
+    }
+
+    fn leave_quarantine(&mut self, newer: usize) -> Option<Guarded> {
+        let address = *self.quarantine.front()?;
+        let rest = self.quarantined_bytes - self.blocks[&address].footprint();
+        if rest < newer {
+            return None;
+        }
+        self.quarantine.pop_front();
+        self.quarantined_bytes = rest;
+        self.blocks.remove(&address).inspect(|block| self.note(block.verify()))
+    }
+
+    fn verify_no_leak(&self) -> Result<(), Violation> {
+        let leaked =
+            self.blocks.values().filter(|block| !block.is_freed()).map(|block| block.label);
+        let Some(oldest) = leaked.clone().min_by_key(|label| label.number) else { return Ok(()) };
+        Err(match leaked.count() - 1 {
+            0 => oldest.blame(Kind::Leak, "was never freed"),
+            more => oldest.blame(Kind::Leak, format_args!("and {more} more were never freed")),
+        })
+    }
+}
+
+// SAFETY: each block lies in its own allocation from `inner`, which is kept until after the block is
+// freed or `self` is dropped.
+unsafe impl<A: Allocator> Allocator for Checked<A> {
+    fn allocate(&self, layout: Layout) -> Outcome {
+        self.create(self.next_number(), layout, false)
+    }
+
+    fn allocate_zeroed(&self, layout: Layout) -> Outcome {
+        self.create(self.next_number(), layout, true)
+    }
+
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        self.free(start, layout);
+    }
+
+    unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+        self.resize(start, old, new, false)
+    }
+
+    unsafe fn grow_zeroed(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+        self.resize(start, old, new, true)
+    }
+
+    unsafe fn shrink(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Outcome {
+        self.resize(start, old, new, false)
+    }
+}
+
+impl<A: Allocator> Drop for Checked<A> {
+    fn drop(&mut self) {
+        let Err(violation) = self.close() else { return };
+        // A second panic would abort, and hide the first.
+        #[cfg(feature = "std")]
+        if std::thread::panicking() {
+            return;
+        }
+        panic!("{violation}");
+    }
+}
+
+impl<A: Allocator> fmt::Debug for Checked<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checked").field("strict", &self.strict).finish_non_exhaustive()
+    }
+}
