@@ -1,9 +1,9 @@
 //! The testing kit catches what it says it catches, and passes correct code.
 
-#[cfg(stowage_asan)]
+#[cfg(all(stowage_asan, target_os = "linux"))]
 mod asan;
 mod checked;
-#[cfg(any(stowage_asan, target_arch = "x86_64"))]
+#[cfg(target_os = "linux")]
 mod child;
 mod conformance;
 mod failing;

@@ -82,8 +82,7 @@ fn lasting_failure_finds_a_retry_that_is_trusted() {
     assert_eq!(summary(QUIET.from_then_on().run(retries_once)), (Kind::Panic, Some(0)));
 }
 
-/// Under an emulator, a test binary of another architecture cannot start itself.
-#[cfg(target_arch = "x86_64")]
+#[cfg(target_os = "linux")]
 #[test]
 fn the_call_is_named_even_when_the_code_aborts() {
     let stderr = crate::child::stderr_of(|| {
