@@ -1,0 +1,225 @@
+//! Segregated fit over 256-byte units, with coalescing and resizing in constant time.
+//!
+//! - Everything from `top` on is free, and is used only when no freed run fits.
+//! - A free run is in the bin of its length, and touches neither another free run nor the top.
+//! - The first and last tags of a free run are its node. Every tag of a slab is its node with
+//!   [`SLAB`] set. All other tags are 0.
+
+use core::ops::Range;
+
+use super::{
+    padding,
+    pool::{Node, NodeId, Pool},
+    stacks::CLASSES,
+    table::{Cutter, Table, table_bytes},
+};
+
+pub(super) const UNIT: usize = 256;
+pub(super) const SLAB: u32 = 1 << 31;
+
+/// With at most one free run per live one, this keeps node ids clear of [`SLAB`].
+const MAX_LIVE_RUNS: u32 = 1 << 29;
+
+/// Lengths below 64 units have a bin each. Above, each power of two has 32.
+#[inline]
+pub(super) const fn bin_of(units: usize) -> NodeId {
+    let shift = (units | 32).ilog2() - 5;
+    (shift << 5) + (units >> shift) as u32
+}
+
+pub(super) struct Runs {
+    pub(super) tags: Table<u32>,
+    /// The list heads are the bins, then each class's slabs that have a free block.
+    pub(super) pool: Pool,
+    pub(super) bins: NodeId,
+    /// One set bit for each bin that is not empty.
+    pub(super) occupied: [u64; 16],
+    pub(super) top: usize,
+    live_runs: u32,
+    /// The address of offset 0, for alignment.
+    address: usize,
+    /// Bytes to place blocks in. The last unit may be short.
+    pub(super) len: usize,
+}
+
+impl Runs {
+    /// The number of tags, of bins and of nodes for `len` bytes.
+    const fn dimensions(len: usize) -> (usize, NodeId, usize) {
+        let units = len.div_ceil(UNIT);
+        let bins = bin_of(units) + 1;
+        // The worst case alternates slabs of two units with free runs of one.
+        (units, bins, bins as usize + CLASSES + units / 3 * 2 + 2)
+    }
+
+    pub(super) const fn bytes(len: usize) -> usize {
+        let (tags, _, nodes) = Self::dimensions(len);
+        table_bytes::<u32>(tags) + table_bytes::<Node>(nodes)
+    }
+
+    pub(super) fn new(cutter: &mut Cutter, address: usize, len: usize) -> Self {
+        let (tags, bins, nodes) = Self::dimensions(len);
+        let pool = Pool::new(cutter, bins + CLASSES as NodeId, nodes);
+        let tags = cutter.cut(tags);
+        Self { tags, pool, bins, occupied: [0; 16], top: 0, live_runs: 0, address, len }
+    }
+
+    /// The table bytes that can have been touched while blocks stayed below `reach`.
+    pub(super) fn bytes_in_use(&self, reach: usize) -> usize {
+        table_bytes::<u32>(reach.div_ceil(UNIT)) + table_bytes::<Node>(self.pool.used as usize)
+    }
+
+    /// Tries the first `probes` runs of each bin, smallest first, and then the top. A bin whose
+    /// runs are all long enough ends the search at once, so one or two bins are usually visited.
+    #[inline]
+    pub(super) fn allocate(
+        &mut self,
+        size: usize,
+        align: usize,
+        probes: usize,
+        accept: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        if size > self.len || self.live_runs == MAX_LIVE_RUNS {
+            return None;
+        }
+        let units = size.div_ceil(UNIT);
+        let mut bin = bin_of(units);
+        while let Some(found) = self.next_bin(bin) {
+            let fit = self.pool.list(found).take(probes).find_map(|id| {
+                let Node { start, free, .. } = self.pool[id];
+                let skip = self.skip(start as usize, align);
+                let at = start as usize + skip;
+                (skip + units <= free as usize && accept(at * UNIT)).then_some((id, at))
+            });
+            if let Some((id, start)) = fit {
+                self.carve(id, start..start + units);
+                self.live_runs += 1;
+                return Some(start * UNIT);
+            }
+            bin = found + 1;
+        }
+        let start = self.top + self.skip(self.top, align);
+        if start > (self.len - size) / UNIT || !accept(start * UNIT) {
+            return None;
+        }
+        if start > self.top {
+            self.add_run(self.top..start);
+        }
+        self.top = start + units;
+        self.live_runs += 1;
+        Some(start * UNIT)
+    }
+
+    /// The units from `unit` to the next one that is aligned.
+    #[inline]
+    fn skip(&self, unit: usize, align: usize) -> usize {
+        padding(self.address.wrapping_add(unit * UNIT), align) / UNIT
+    }
+
+    /// The first bin from `bin` on that is not empty.
+    #[inline]
+    fn next_bin(&self, bin: NodeId) -> Option<NodeId> {
+        let mut word = bin / 64;
+        let mut bits = self.occupied.get(word as usize)? & (u64::MAX << (bin % 64));
+        while bits == 0 {
+            word += 1;
+            bits = *self.occupied.get(word as usize)?;
+        }
+        Some(word * 64 + bits.trailing_zeros())
+    }
+
+    /// Takes `units` out of the free run `id`, and keeps what is left on either side.
+    #[inline]
+    fn carve(&mut self, id: NodeId, units: Range<usize>) {
+        let run = self.remove_run(id);
+        if run.start < units.start {
+            self.add_run(run.start..units.start);
+        }
+        if units.end < run.end {
+            self.add_run(units.end..run.end);
+        }
+    }
+
+    #[inline]
+    fn add_run(&mut self, run: Range<usize>) -> NodeId {
+        let id = self.pool.take();
+        let bin = bin_of(run.end - run.start);
+        self.pool.link(bin, id, run.start as u32, (run.end - run.start) as u32);
+        self.occupied[bin as usize / 64 % 16] |= 1 << (bin % 64);
+        self.tags[run.start] = id;
+        self.tags[run.end - 1] = id;
+        id
+    }
+
+    #[inline]
+    fn remove_run(&mut self, id: NodeId) -> Range<usize> {
+        let Node { start, free, prev, next } = self.pool.unlink(id);
+        let emptied = (prev < self.bins) & (next == 0);
+        self.occupied[prev as usize / 64 % 16] &= !(u64::from(emptied) << (prev % 64));
+        self.pool.recycle(id);
+        let run = start as usize..start as usize + free as usize;
+        self.tags[run.start] = 0;
+        self.tags[run.end - 1] = 0;
+        run
+    }
+
+    /// The free run that begins or ends at `unit`.
+    #[inline]
+    pub(super) fn run_at(&self, unit: usize) -> Option<NodeId> {
+        self.tags.get(unit).copied().filter(|tag| tag.cast_signed() > 0)
+    }
+
+    /// Frees a block, and returns the id of the free run that it is now part of.
+    #[inline]
+    pub(super) fn release(&mut self, offset: usize, size: usize) -> usize {
+        self.live_runs -= 1;
+        self.free_units(offset / UNIT..(offset + size).div_ceil(UNIT))
+    }
+
+    #[inline]
+    fn free_units(&mut self, mut run: Range<usize>) -> usize {
+        let (left, right) = (self.run_at(run.start.wrapping_sub(1)), self.run_at(run.end));
+        if let Some(left) = left {
+            run.start = self.remove_run(left).start;
+        }
+        if let Some(right) = right {
+            run.end = self.remove_run(right).end;
+        } else if run.end == self.top {
+            self.top = run.start;
+            return 0;
+        }
+        self.add_run(run) as usize
+    }
+
+    /// Resizes a block in place, and returns the id of the free run that may have grown.
+    pub(super) fn resize(&mut self, offset: usize, old: usize, new: usize) -> Option<usize> {
+        if new > self.len - offset {
+            return None;
+        }
+        let (old_end, new_end) = ((offset + old).div_ceil(UNIT), (offset + new).div_ceil(UNIT));
+        if new_end < old_end {
+            return Some(self.free_units(new_end..old_end));
+        }
+        if old_end == self.top {
+            self.top = new_end;
+        } else if new_end > old_end {
+            let fits = |&id: &NodeId| self.pool[id].free as usize >= new_end - old_end;
+            self.carve(self.run_at(old_end).filter(fits)?, old_end..new_end);
+        }
+        Some(0)
+    }
+
+    /// The first free run with an id in `ids`, and the next id to try. An id is a node, or 0 for
+    /// the top.
+    pub(super) fn free_run(&self, ids: Range<usize>) -> Option<(Range<usize>, usize)> {
+        if ids.contains(&0) {
+            return Some((self.len.min(self.top * UNIT)..self.len, 1));
+        }
+        let first = ids.start.max(self.bins as usize + CLASSES);
+        (first..ids.end.min(self.pool.used as usize)).find_map(|id| {
+            let Node { start, free, .. } = self.pool[id as NodeId];
+            let start = start as usize;
+            (self.run_at(start) == Some(id as NodeId))
+                .then(|| (start * UNIT..(start + free as usize) * UNIT, id + 1))
+        })
+    }
+}
