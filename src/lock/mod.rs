@@ -1,0 +1,50 @@
+//! The lock that an [`Arena`](crate::Arena) has unless another is chosen.
+#![allow(unsafe_code, reason = "implements a lock")]
+
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod futex;
+
+use core::fmt;
+
+use lock_api::{GuardNoSend, RawMutex};
+
+#[cfg(all(feature = "linux", target_os = "linux"))]
+type Inner = futex::FutexLock<core::sync::atomic::AtomicU32>;
+#[cfg(not(all(feature = "linux", target_os = "linux")))]
+type Inner = spin::mutex::SpinMutex<()>;
+
+/// A lock that sleeps on Linux, and spins where there is no kernel or no `linux` feature.
+///
+/// A spinning real-time thread can starve the holder, and an interrupt handler can wait for ever on
+/// the code that it interrupted. For those cases pass a suitable [`RawMutex`] to
+/// [`Builder::build_with_lock`](crate::Builder::build_with_lock).
+pub struct DefaultLock(Inner);
+
+// SAFETY: every call goes to a lock that excludes.
+unsafe impl RawMutex for DefaultLock {
+    const INIT: Self = Self(Inner::INIT);
+
+    type GuardMarker = GuardNoSend;
+
+    #[inline]
+    fn lock(&self) {
+        RawMutex::lock(&self.0);
+    }
+
+    #[inline]
+    fn try_lock(&self) -> bool {
+        RawMutex::try_lock(&self.0)
+    }
+
+    #[inline]
+    unsafe fn unlock(&self) {
+        // SAFETY: the caller holds the lock.
+        unsafe { RawMutex::unlock(&self.0) }
+    }
+}
+
+impl fmt::Debug for DefaultLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DefaultLock").finish_non_exhaustive()
+    }
+}
