@@ -9,9 +9,12 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+mod arena;
 mod bookkeeping;
 mod buffer;
 mod error;
+mod lock;
+mod place;
 mod store;
 
 #[path = "../backends/mod.rs"]
@@ -46,7 +49,14 @@ pub use allocator_api2::{
 };
 #[cfg(feature = "alloc")]
 pub use allocator_api2::{boxed::Box, vec::Vec};
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub use arena::Handle;
+#[cfg(feature = "alloc")]
+pub use arena::LocalHandle;
+pub use arena::{Arena, Builder, Bump, Cache, GlobalArena, LocalArena, Scope, Stats};
 pub use bookkeeping::Bookkeeping;
 pub use buffer::Buffer;
+pub use {bytemuck, lock_api};
 pub use error::{Error, ErrorKind};
+pub use lock::DefaultLock;
 pub use store::{BackingStore, Capabilities, Contents, GlobalStore, StoreAllocator};

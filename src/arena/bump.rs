@@ -1,0 +1,351 @@
+//! The scratch allocator: a cursor that moves up through the region, and back at a scope's end.
+//!
+//! Everything below `committed` is committed. Everything from `dirty` and the cursor up to there is
+//! known to be zero.
+
+use core::{
+    alloc::Layout, cell::Cell, fmt, marker::PhantomData, mem::ManuallyDrop, ops::Range,
+    ptr::NonNull,
+};
+
+use bytemuck::Zeroable;
+
+use super::{
+    Stats,
+    raw::{Fill, RawAlloc, dangling},
+    region::Region,
+    storage::{OVER_LIMIT, REENTERED},
+    supply::OUT_OF_SPACE,
+    unwind::OnDrop,
+};
+use crate::{BackingStore, Buffer, Capabilities, Contents, Error, place::padding};
+
+/// A scratch allocator over a store. It has no tables, and frees in bulk.
+///
+/// Only the latest block can be freed on its own or grow in place. The rest come back at the end of
+/// a [`scope`](Self::scope) or at a [`reset`](Self::reset).
+///
+/// ```
+/// use stowage::{Bump, Vec, backends::Heap};
+///
+/// let mut scratch = Bump::new(Heap::new(1 << 20)?)?;
+/// scratch.scope(|frame| {
+///     let output = frame.zeroed::<f32>(1000)?;
+///     for layer in 0..10 {
+///         frame.scope(|step| {
+///             let mut partial = Vec::new_in(&*step);
+///             partial.resize(1000, 0.5);
+///             output[layer] = partial.iter().sum();
+///         });
+///     }
+///     assert_eq!(output[9], 500.0);
+///     Ok::<(), stowage::Error>(())
+/// })?;
+/// assert_eq!(scratch.stats().needed_capacity, 8000);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+pub struct Bump<S> {
+    /// The address of the first free byte.
+    cursor: Cell<usize>,
+    /// The address at which committed memory ends.
+    end: Cell<usize>,
+    region: Region,
+    granule: usize,
+    /// An offset: the highest that the cursor has been before it last moved back.
+    reach: Cell<usize>,
+    /// An offset: committed memory below it may not be zero.
+    dirty: Cell<usize>,
+    commit_limit: Cell<usize>,
+    last_error: Cell<Option<Error>>,
+    in_store: Cell<bool>,
+    store: S,
+}
+
+impl<S: BackingStore> Bump<S> {
+    /// Makes a scratch allocator.
+    ///
+    /// # Errors
+    ///
+    /// When the store is empty.
+    pub fn new(store: S) -> Result<Self, Error> {
+        let (region, granule) = Region::of(&store)?;
+        Ok(Self {
+            cursor: Cell::new(region.address()),
+            end: Cell::new(region.address()),
+            region,
+            granule,
+            reach: Cell::new(0),
+            dirty: Cell::new(0),
+            commit_limit: Cell::new(usize::MAX),
+            last_error: Cell::new(None),
+            in_store: Cell::new(false),
+            store,
+        })
+    }
+
+    /// Runs `work`, and then frees everything that it allocated from the scope.
+    #[inline]
+    pub fn scope<R>(&mut self, work: impl FnOnce(&mut Scope<'_, S>) -> R) -> R {
+        Scope { bump: self, life: PhantomData }.scope(work)
+    }
+
+    /// Frees every block. The memory stays committed until [`trim`](Self::trim).
+    #[inline]
+    pub fn reset(&mut self) {
+        self.rewind(0);
+    }
+
+    /// Gives back the storage above the latest block, and returns how many bytes that was. It is 0
+    /// if the store cannot [decommit](Capabilities::DECOMMIT).
+    ///
+    /// # Errors
+    ///
+    /// The store's error. The memory then stays committed and usable.
+    pub fn trim(&self) -> Result<usize, Error> {
+        let _store = self.enter()?;
+        let can_decommit = self.store.capabilities().contains(Capabilities::DECOMMIT);
+        let idle = self.used().next_multiple_of(self.granule)..self.committed();
+        if !can_decommit || idle.is_empty() {
+            return Ok(0);
+        }
+        // The store may allocate from here meanwhile, and must not be given what is going away.
+        self.end.set(self.region.address() + idle.start);
+        let restore = OnDrop(|| self.add_committed(idle.clone(), Contents::Unknown));
+        self.region.unpoison(idle.clone());
+        // SAFETY: these granules are committed and above every block.
+        unsafe { self.store.decommit(idle.clone()) }?;
+        restore.defuse();
+        self.dirty.set(self.dirty.get().min(idle.start));
+        Ok(idle.len())
+    }
+
+    /// The counters. `live` is everything up to the end of the latest block.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            capacity: self.region.len(),
+            live: self.used(),
+            committed: self.committed(),
+            largest_free: self.region.len() - self.used(),
+            bookkeeping: 0,
+            needed_capacity: self.reach.get().max(self.used()).max(1),
+        }
+    }
+
+    /// Why the latest failed allocation failed. A success does not clear it.
+    pub fn last_error(&self) -> Option<Error> {
+        self.last_error.get()
+    }
+
+    /// Sets or lifts a limit on committed bytes, counted in the store's granules. Memory that is
+    /// already committed stays usable.
+    pub fn set_commit_limit(&self, bytes: Option<usize>) {
+        self.commit_limit.set(bytes.unwrap_or(usize::MAX));
+    }
+
+    region_methods!(|self| &self.store, self.region);
+
+    #[inline]
+    fn used(&self) -> usize {
+        self.cursor.get() - self.region.address()
+    }
+
+    fn committed(&self) -> usize {
+        self.end.get() - self.region.address()
+    }
+
+    /// Moves the cursor back to `offset`.
+    #[inline]
+    fn rewind(&self, offset: usize) {
+        let used = self.used();
+        self.reach.set(self.reach.get().max(used));
+        self.dirty.set(self.dirty.get().max(used));
+        self.region.poison(offset..used);
+        self.cursor.set(self.region.address() + offset);
+    }
+
+    /// Moves the cursor past `skip` bytes and `size` more, if they are committed, and returns the
+    /// offset of the latter.
+    #[inline]
+    fn advance(&self, skip: usize, size: usize, fill: Fill) -> Option<usize> {
+        let cursor = self.cursor.get();
+        // A layout's padding and size cannot overflow together.
+        if skip + size > self.end.get() - cursor {
+            return None;
+        }
+        self.cursor.set(cursor + skip + size);
+        let start = cursor + skip - self.region.address();
+        let block = start..start + size;
+        if fill == Fill::Zeros {
+            let zeros = self.dirty.get().clamp(block.start, block.end)..block.end;
+            // SAFETY: the block is committed, and the cursor has moved past it.
+            unsafe { self.region.zero_around(block.clone(), zeros, &self.store) };
+        }
+        self.region.unpoison(block);
+        Some(start)
+    }
+
+    #[cold]
+    fn alloc_committing(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+        if layout.size() == 0 {
+            return Some(dangling(layout));
+        }
+        self.commit(padding(self.cursor.get(), layout.align()) + layout.size())?;
+        self.alloc(layout, fill)
+    }
+
+    /// Commits up to `bytes` past the cursor, or records why it cannot.
+    #[cold]
+    fn commit(&self, bytes: usize) -> Option<()> {
+        let attempt = || {
+            if bytes > self.region.len() - self.used() {
+                return Err(OUT_OF_SPACE);
+            }
+            let end = (self.used() + bytes).next_multiple_of(self.granule).min(self.region.len());
+            if end > self.commit_limit.get() {
+                return Err(OVER_LIMIT);
+            }
+            let _store = self.enter()?;
+            let span = self.committed()..end;
+            // SAFETY: these are the next granules, which are uncommitted. Callers come here only
+            // when `bytes` do not fit in committed memory, so there is at least one.
+            let contents = unsafe { self.store.commit(span.clone()) }?;
+            self.add_committed(span, contents);
+            Ok(())
+        };
+        attempt().map_err(|error| self.last_error.set(Some(error))).ok()
+    }
+
+    fn add_committed(&self, span: Range<usize>, contents: Contents) {
+        if contents != Contents::Zeroed {
+            self.dirty.set(span.end);
+        }
+        self.end.set(self.region.address() + span.end);
+        self.region.poison(span);
+    }
+
+    /// Keeps the store from being called again until the result is dropped.
+    fn enter(&self) -> Result<impl Drop, Error> {
+        if self.in_store.replace(true) {
+            return Err(REENTERED);
+        }
+        Ok(OnDrop(|| self.in_store.set(false)))
+    }
+
+    #[inline]
+    fn is_latest(&self, block: NonNull<u8>, size: usize) -> bool {
+        size != 0 && block.addr().get() + size == self.cursor.get()
+    }
+}
+
+impl<S: BackingStore> RawAlloc for Bump<S> {
+    #[inline]
+    fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+        match self.advance(padding(self.cursor.get(), layout.align()), layout.size(), fill) {
+            // SAFETY: the offset is not past committed memory.
+            Some(offset) => Some(unsafe { self.region.pointer(offset) }),
+            None => self.alloc_committing(layout, fill),
+        }
+    }
+
+    #[inline]
+    unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
+        let offset = self.region.take_back(block, layout.size());
+        if self.is_latest(block, layout.size()) {
+            self.rewind(offset);
+        }
+    }
+
+    #[inline]
+    unsafe fn resize_in_place(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> bool {
+        let offset = self.region.offset(block.as_ptr());
+        if new.size() <= old.size() {
+            self.region.poison(offset + new.size()..offset + old.size());
+            if self.is_latest(block, old.size()) {
+                self.rewind(offset + new.size());
+            }
+            return true;
+        }
+        let more = new.size() - old.size();
+        while self.is_latest(block, old.size()) {
+            if self.advance(0, more, fill).is_some() {
+                return true;
+            }
+            if self.commit(more).is_none() {
+                break;
+            }
+        }
+        false
+    }
+}
+
+impl_store_allocator!([S: BackingStore] Bump<S>, |self| self, &self.store);
+
+impl<S: BackingStore> fmt::Debug for Bump<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Bump").field(&self.stats()).finish()
+    }
+}
+
+#[cfg(stowage_asan)]
+impl<S> Drop for Bump<S> {
+    fn drop(&mut self) {
+        self.region.unpoison(0..self.end.get() - self.region.address());
+    }
+}
+
+/// A part of a [`Bump`] that is freed when its closure returns.
+///
+/// Each scope is an allocator of its own: a block is resized and freed only through the scope that
+/// it came from.
+pub struct Scope<'a, S> {
+    bump: &'a Bump<S>,
+    /// Invariant, so that no scope can stand in for one that lives longer or shorter.
+    life: PhantomData<&'a mut &'a ()>,
+}
+
+impl<'a, S: BackingStore> Scope<'a, S> {
+    /// Runs `work` in a nested scope, and then frees everything that it allocated from that one.
+    #[inline]
+    pub fn scope<R>(&mut self, work: impl FnOnce(&mut Scope<'_, S>) -> R) -> R {
+        let (bump, mark) = (self.bump, self.bump.used());
+        let _rewind = OnDrop(|| bump.rewind(mark));
+        work(&mut Scope { bump, life: PhantomData })
+    }
+
+    /// Allocates `len` zeroed items that last to the end of this scope. Unlike a collection, they
+    /// do not borrow the scope, so they can be used in nested ones.
+    ///
+    /// # Errors
+    ///
+    /// As [`Buffer::zeroed_in`].
+    pub fn zeroed<T: Zeroable + Copy>(&self, len: usize) -> Result<&'a mut [T], Error> {
+        let mut buffer = ManuallyDrop::new(Buffer::zeroed_in(len, self.bump)?);
+        // SAFETY: the buffer is never dropped, so its block stays until the scope ends. `'a` is
+        // chosen by `scope`, and the closure cannot let it escape.
+        Ok(unsafe { NonNull::from(&mut **buffer).as_mut() })
+    }
+
+    /// The allocator's counters.
+    pub fn stats(&self) -> Stats {
+        self.bump.stats()
+    }
+
+    /// Why the latest failed allocation failed.
+    pub fn last_error(&self) -> Option<Error> {
+        self.bump.last_error()
+    }
+}
+
+impl_store_allocator!([S: BackingStore] Scope<'_, S>, |self| self.bump, &self.bump.store);
+
+impl<S: BackingStore> fmt::Debug for Scope<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(&self.stats()).finish()
+    }
+}

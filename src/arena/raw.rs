@@ -1,0 +1,156 @@
+//! The `Allocator` contract, written once for every allocator and every version of the trait.
+
+use core::{alloc::Layout, ptr::NonNull};
+
+/// What new bytes must hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fill {
+    Any,
+    Zeros,
+}
+
+/// An allocator, without the cases that all of them handle alike.
+///
+/// A block is exactly as long as its layout says. Each method leaves the caller's blocks as they
+/// were if it unwinds: a collection that is dropped by the panic frees them with their old layouts.
+pub(super) trait RawAlloc {
+    /// Allocates a block, which may be empty.
+    fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>>;
+
+    /// # Safety
+    ///
+    /// `block` is live and has `layout`, which may be empty.
+    unsafe fn free(&self, block: NonNull<u8>, layout: Layout);
+
+    /// Returns whether the block now has the layout `new`.
+    ///
+    /// # Safety
+    ///
+    /// `block` is live, has the layout `old` and is aligned for `new`. Neither layout is empty.
+    unsafe fn resize_in_place(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> bool;
+
+    /// Grows or shrinks a block, in place if it can. On failure the block is unchanged.
+    ///
+    /// # Safety
+    ///
+    /// `block` is live and has the layout `old`.
+    #[inline]
+    unsafe fn resize(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> Option<NonNull<u8>> {
+        let kept = old.size().min(new.size());
+        let may_stay = kept != 0 && block.addr().get() & (new.align() - 1) == 0;
+        // SAFETY: `may_stay` and the caller's contract make up the callee's.
+        let stay = || may_stay && unsafe { self.resize_in_place(block, old, new, fill) };
+        if stay() {
+            return Some(block);
+        }
+        let Some(moved) = self.alloc(new, fill) else {
+            // The failed search has freed what it could, perhaps the block's neighbour.
+            return stay().then_some(block);
+        };
+        // SAFETY: both blocks are live, so they are distinct, and both hold `kept` bytes.
+        unsafe { block.copy_to_nonoverlapping(moved, kept) };
+        // SAFETY: the caller gives the old block up.
+        unsafe { self.free(block, old) };
+        Some(moved)
+    }
+}
+
+/// The block for an empty layout.
+#[inline]
+pub(super) fn dangling(layout: Layout) -> NonNull<u8> {
+    NonNull::new(core::ptr::without_provenance_mut(layout.align())).unwrap_or(NonNull::dangling())
+}
+
+/// Implements each `Allocator` trait for a type, given the way from `self` to its [`RawAlloc`].
+macro_rules! impl_allocator {
+    ([$($generics:tt)*] $type:ty, |$this:ident| $raw:expr) => {
+        impl_allocator!(@ allocator_api2, [$($generics)*] $type, |$this| $raw);
+        #[cfg(feature = "allocator-api2-02")]
+        impl_allocator!(@ allocator_api2_02, [$($generics)*] $type, |$this| $raw);
+        #[cfg(stowage_nightly)]
+        impl_allocator!(@ core, [$($generics)*] $type, |$this| $raw);
+    };
+    (@ $api:ident, [$($generics:tt)*] $type:ty, |$this:ident| $raw:expr) => {
+        const _: () = {
+            use core::{alloc::Layout, ptr::NonNull};
+
+            use $api::alloc::{AllocError, Allocator};
+            use $crate::arena::raw::{Fill, RawAlloc};
+
+            type Block = Result<NonNull<[u8]>, AllocError>;
+
+            #[inline]
+            fn sized(block: Option<NonNull<u8>>, layout: Layout) -> Block {
+                Ok(NonNull::slice_from_raw_parts(block.ok_or(AllocError)?, layout.size()))
+            }
+
+            // SAFETY: blocks lie in the store's region, which stays where it is when the allocator
+            // moves. They are valid until they are freed or the store is dropped, and clones share
+            // one store.
+            unsafe impl<$($generics)*> Allocator for $type {
+                #[inline]
+                fn allocate(&$this, layout: Layout) -> Block {
+                    sized($raw.alloc(layout, Fill::Any), layout)
+                }
+
+                #[inline]
+                fn allocate_zeroed(&$this, layout: Layout) -> Block {
+                    sized($raw.alloc(layout, Fill::Zeros), layout)
+                }
+
+                #[inline]
+                unsafe fn deallocate(&$this, block: NonNull<u8>, layout: Layout) {
+                    // SAFETY: the block is live. Its size was returned exactly, so only its own
+                    // layout fits it.
+                    unsafe { $raw.free(block, layout) }
+                }
+
+                #[inline]
+                unsafe fn grow(&$this, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+                    // SAFETY: as in `deallocate`.
+                    sized(unsafe { $raw.resize(block, old, new, Fill::Any) }, new)
+                }
+
+                #[inline]
+                unsafe fn grow_zeroed(&$this, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+                    // SAFETY: as in `deallocate`.
+                    sized(unsafe { $raw.resize(block, old, new, Fill::Zeros) }, new)
+                }
+
+                #[inline]
+                unsafe fn shrink(&$this, block: NonNull<u8>, old: Layout, new: Layout) -> Block {
+                    // SAFETY: as in `deallocate`.
+                    sized(unsafe { $raw.resize(block, old, new, Fill::Any) }, new)
+                }
+            }
+        };
+    };
+}
+
+/// Implements `StoreAllocator` and each `Allocator` trait for a type whose store is `S`.
+macro_rules! impl_store_allocator {
+    ([$($generics:tt)*] $type:ty, |$this:ident| $raw:expr, $store:expr) => {
+        impl_allocator!([$($generics)*] $type, |$this| $raw);
+
+        // SAFETY: the allocator has one store for life, and commits a block before handing it out.
+        unsafe impl<$($generics)*> $crate::StoreAllocator for $type {
+            type Store = S;
+
+            fn store(&$this) -> &S {
+                $store
+            }
+        }
+    };
+}
