@@ -1,0 +1,199 @@
+//! One model on one allocator, with the checks that need the store's own record.
+
+use std::{alloc::Layout, ops::Range, ptr::NonNull};
+
+use stowage::{
+    BackingStore, Capabilities, ErrorKind,
+    check::{Faults, Model, Op},
+};
+
+use super::{Audited, Step, Subject};
+
+/// How far from a small block its slab can reach.
+const SLAB: usize = 16 << 10;
+
+pub struct Session<'s, 'a> {
+    subject: &'s dyn Subject<'a>,
+    model: Model<&'s dyn Subject<'a>>,
+    min_align: usize,
+    /// The bytes at the region's start that an arena committed for its tables.
+    tables: usize,
+    largest_when_empty: usize,
+}
+
+impl<'s, 'a> Session<'s, 'a> {
+    pub fn new(subject: &'s dyn Subject<'a>, min_align: usize) -> Self {
+        let stats = subject.stats();
+        let tables = if subject.is_arena() { stats.committed } else { 0 };
+        let model = Model::new(subject);
+        Self { subject, model, min_align, tables, largest_when_empty: stats.largest_free }
+    }
+
+    pub fn run(&mut self, steps: &[Step]) {
+        for steps in steps.chunks(8) {
+            steps.iter().for_each(|&step| self.step(step));
+            self.verify();
+        }
+        self.model.verify().unwrap();
+    }
+
+    /// Frees everything, after which the arena must be as new.
+    pub fn finish_arena(mut self) {
+        self.model.run([]).unwrap();
+        self.subject.flush();
+        self.verify();
+        let stats = self.subject.stats();
+        assert_eq!((stats.live, stats.largest_free), (0, self.largest_when_empty));
+        let aligned = self.store().region().addr().get() % self.min_align.max(256) == 0;
+        if self.tables == 0 && aligned {
+            assert_eq!(stats.largest_free, stats.capacity, "the whole capacity does not fit");
+        }
+        self.fill_and_empty(Layout::array::<u8>(stats.largest_free).unwrap());
+    }
+
+    /// With limits and faults lifted, `layout` must fit, and its storage must go back afterwards.
+    pub fn fill_and_empty(mut self, layout: Layout) {
+        self.subject.store().set_faults(Faults::never());
+        self.subject.set_commit_limit(None);
+        assert!(self.apply(Op::Allocate { layout, zeroed: true }), "{layout:?} does not fit");
+        self.model.run([]).unwrap();
+        self.trim();
+        self.verify();
+    }
+
+    fn store(&self) -> &'s Audited<'a> {
+        self.subject.store().inner()
+    }
+
+    fn offsets(&self, block: NonNull<[u8]>) -> Range<usize> {
+        let start = block.addr().get().wrapping_sub(self.store().region().addr().get());
+        start..start.saturating_add(block.len())
+    }
+
+    fn live(&self) -> impl Iterator<Item = Range<usize>> {
+        self.model.blocks().filter(|block| !block.is_empty()).map(|block| self.offsets(block))
+    }
+
+    fn step(&mut self, step: Step) {
+        match step {
+            Step::Repeat(op, times) => _ = (0..times).all(|_| self.apply(op)),
+            Step::TakeLargest => self.take_largest(),
+            Step::Trim => self.trim(),
+            Step::SetLimit(share) => {
+                let capacity = self.store().region().len();
+                self.subject.set_commit_limit(share.map(|share| share.of(capacity)));
+            }
+            Step::Fail(calls, one_in) => {
+                let seed = self.model.blocks().len() as u64;
+                self.subject.store().set_faults(Faults::seeded(seed, one_in.into()).only(calls));
+            }
+            Step::Scribble => self.scribble(),
+            Step::Switch(front) => self.subject.switch(front.into()),
+            Step::FlushCaches => self.subject.flush(),
+            Step::Enter | Step::Leave => {}
+        }
+        self.store().assert_no_breach();
+    }
+
+    fn apply(&mut self, op: Op) -> bool {
+        let had_blocks = self.model.blocks().len() > 0;
+        let done = self.model.apply(op).unwrap();
+        match op {
+            Op::Allocate { .. } | Op::Resize { .. } if done => {
+                let block = self.model.blocks().next_back().unwrap();
+                if !block.is_empty() {
+                    assert_eq!(block.addr().get() % self.min_align, 0, "under min_align: {op:?}");
+                    self.assert_backed(self.offsets(block));
+                }
+            }
+            Op::Resize { .. } if !had_blocks => {}
+            Op::Allocate { .. } | Op::Resize { .. } => {
+                use ErrorKind::{CommitLimit, OutOfSpace, StorageFull};
+                self.store().assert_no_breach();
+                let cause = self.subject.last_error().map(|error| error.kind());
+                assert!(matches!(cause, Some(OutOfSpace | CommitLimit | StorageFull)), "{cause:?}");
+            }
+            _ => {}
+        }
+        done
+    }
+
+    fn assert_backed(&self, block: Range<usize>) {
+        assert!(block.end <= self.store().region().len(), "{block:?} is outside the region");
+        assert!(self.store().is_committed(block.clone()), "{block:?} is not committed");
+    }
+
+    fn take_largest(&mut self) {
+        let failures = self.subject.store().failures();
+        let layout = Layout::array::<u8>(self.subject.stats().largest_free).unwrap();
+        if self.apply(Op::Allocate { layout, zeroed: false }) {
+            let block = self.model.blocks().len() - 1;
+            self.apply(Op::Free { block, extra: 0 });
+        } else {
+            let excused =
+                self.store().limit().is_some() || self.subject.store().failures() > failures;
+            assert!(excused, "the largest free block, {layout:?}, does not fit");
+        }
+    }
+
+    fn trim(&mut self) {
+        self.subject.flush();
+        let (before, failures) = (self.store().committed(), self.subject.store().failures());
+        let Some(result) = self.subject.trim() else { return };
+        self.model.verify().unwrap();
+        let Ok(released) = result else {
+            return assert!(self.subject.store().failures() > failures, "{result:?}");
+        };
+        assert_eq!(released, before - self.store().committed(), "trim miscounted");
+        if !self.store().capabilities().contains(Capabilities::DECOMMIT) {
+            return;
+        }
+
+        let held = |block: Range<usize>| match block.len() {
+            ..=1024 => block.start.saturating_sub(SLAB)..block.end + SLAB,
+            _ => block.start..block.end.next_multiple_of(256),
+        };
+        let needed: Vec<_> = match self.subject.is_arena() {
+            true => self.live().map(held).chain(std::iter::once(0..self.tables)).collect(),
+            false => std::iter::once(0..self.subject.stats().live).collect(),
+        };
+        for granule in self.store().committed_granules() {
+            let overlaps =
+                |range: &Range<usize>| range.start < granule.end && granule.start < range.end;
+            assert!(needed.iter().any(overlaps), "trim left {granule:?} committed");
+        }
+    }
+
+    fn scribble(&mut self) {
+        // Tables in the region are private, a bump's outer scopes have blocks that this model does
+        // not know, and AddressSanitizer would rightly report the writes.
+        if self.tables > 0 || !self.subject.is_arena() || cfg!(stowage_asan) {
+            return;
+        }
+        self.store().expose();
+        let mut live: Vec<_> = self.live().collect();
+        live.sort_by_key(|block| block.start);
+        let base = self.store().region().cast::<u8>();
+        for Range { mut start, end } in self.store().committed_granules() {
+            let first = live.partition_point(|block| block.end <= start);
+            let inside = live[first..].iter().take_while(|block| block.start < end).cloned();
+            for block in inside.chain(std::iter::once(end..end)) {
+                if start < block.start {
+                    // SAFETY: these bytes are committed, and in no block.
+                    unsafe { base.add(start).write_bytes(0x5c, block.start - start) };
+                }
+                start = block.end;
+            }
+        }
+    }
+
+    fn verify(&self) {
+        self.store().assert_no_breach();
+        self.subject.verify().unwrap();
+        self.live().for_each(|block| self.assert_backed(block));
+        let stats = self.subject.stats();
+        assert_eq!(stats.committed, self.store().committed(), "the store counts otherwise");
+        let requested: usize = self.live().map(|block| block.len()).sum();
+        assert!(requested <= stats.live && stats.live <= stats.committed, "{requested}, {stats:?}");
+    }
+}

@@ -1,0 +1,121 @@
+//! The property suite and the conformance suite on each store.
+
+use proptest::prelude::any;
+use stowage::{BackingStore, LocalArena, backends::Heap, check::conformance};
+
+use crate::{
+    KIB, check,
+    harness::{Audited, Simulated, run_in_slice, with_slice},
+    options, run_suite, steps,
+};
+
+fn assert_conforms<S: BackingStore>(make: impl Fn(usize) -> S) {
+    let granule = make(1).granule();
+    for capacity in [1, granule, 9 * granule + 1234] {
+        conformance(make(capacity)).unwrap_or_else(|found| panic!("at {capacity} bytes: {found}"));
+    }
+}
+
+fn check_store<S: BackingStore>(cases: u32, make: impl Fn(usize) -> S) {
+    assert_conforms(&make);
+    run_suite(cases, |capacity, run| run(Audited::new(make(capacity), 1)));
+}
+
+#[test]
+fn granules_of_4_kib_satisfy_the_model() {
+    check_store(32, |capacity| Simulated::new(capacity, 4 * KIB));
+}
+
+#[test]
+fn granules_of_16_kib_satisfy_the_model() {
+    check_store(16, |capacity| Simulated::new(capacity, 16 * KIB));
+}
+
+#[test]
+fn granules_of_64_kib_satisfy_the_model() {
+    check_store(16, |capacity| Simulated::new(capacity, 64 * KIB));
+}
+
+#[test]
+fn granules_smaller_than_a_block_satisfy_the_model() {
+    check_store(8, |capacity| Simulated::new(capacity, 256));
+}
+
+#[test]
+fn heap_satisfies_the_model() {
+    check_store(8, |capacity| Heap::new(capacity).unwrap());
+}
+
+#[test]
+fn heap_in_another_arena_satisfies_the_model() {
+    let parent = LocalArena::new(Heap::new(2048 * KIB).unwrap()).unwrap();
+    check_store(4, |capacity| Heap::with_parent(capacity, &parent).unwrap());
+}
+
+#[test]
+fn slice_satisfies_the_model() {
+    with_slice(10_000, 3, |slice| conformance(slice).unwrap());
+    run_suite(16, |len, run| {
+        with_slice(len, (len % 251) as u8, |slice| run(Audited::new(slice, 1)))
+    });
+}
+
+#[test]
+fn tiny_slices_are_refused_or_satisfy_the_model() {
+    let inputs = (0..400_usize, any::<u8>(), options(), steps(128, 0..40));
+    check(200, inputs, |(len, skew, options, steps)| run_in_slice(len, skew, options, &steps));
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use stowage::backends::{Anon, Shm, Swap, TmpFile};
+
+    use super::*;
+    use crate::common::{disk_dir, ram_dir};
+
+    #[test]
+    fn anon_satisfies_the_model() {
+        check_store(6, |capacity| Anon::new(capacity).unwrap());
+    }
+
+    #[test]
+    fn shm_satisfies_the_model() {
+        check_store(6, |capacity| Shm::new(capacity).unwrap());
+    }
+
+    #[test]
+    fn prefaulted_shm_with_larger_granules_satisfies_the_model() {
+        let make = |capacity| Shm::new(capacity).unwrap().prefault().unwrap();
+        assert_conforms(make);
+        for granule in [16 * KIB, 64 * KIB] {
+            run_suite(2, |capacity, run| run(Audited::new(make(capacity), granule)));
+        }
+    }
+
+    #[test]
+    fn tmp_file_satisfies_the_model_in_ram() {
+        let dir = ram_dir();
+        check_store(4, |capacity| TmpFile::new_in(dir.path(), capacity).unwrap());
+    }
+
+    /// Granules on a disk are larger than the usual capacities, so this adds some of several.
+    fn check_disk_store<S: BackingStore>(make: impl Fn(usize) -> S) {
+        check_store(3, &make);
+        let capacity = 4 * make(1).granule().min(4096 * KIB) + 1234;
+        check(3, (options(), steps(capacity / 2, 60..100)), |(options, steps)| {
+            crate::harness::run_arena(Audited::new(make(capacity), 1), options, &steps).unwrap();
+        });
+    }
+
+    #[test]
+    fn tmp_file_satisfies_the_model_on_disk() {
+        let dir = disk_dir();
+        check_disk_store(|capacity| TmpFile::new_in(dir.path(), capacity).unwrap());
+    }
+
+    #[test]
+    fn swap_satisfies_the_model() {
+        let dir = disk_dir();
+        check_disk_store(|capacity| Swap::new_in(dir.path(), capacity).unwrap());
+    }
+}
