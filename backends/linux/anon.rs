@@ -49,7 +49,7 @@ impl Anon {
     ///
     /// # Errors
     ///
-    /// When the kernel reports that it has no such memory.
+    /// When the machine has less memory than that.
     pub fn prefault(self) -> Result<Self, Error> {
         self.hold(Residency::Prefaulted)
     }

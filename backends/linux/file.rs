@@ -5,7 +5,7 @@
 use core::{ffi::CStr, ops::Range};
 
 use rustix::{
-    fd::{AsFd, BorrowedFd, OwnedFd},
+    fd::{BorrowedFd, OwnedFd},
     fs::{self, AtFlags, FallocateFlags, Mode, OFlags},
     io::{self, Errno},
     process::{Resource, getpid, getrlimit},
@@ -86,7 +86,10 @@ fn create_and_unlink(dir: &CStr, flags: OFlags) -> Result<OwnedFd, Error> {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             opened => {
                 let file = opened?;
-                call("unlinkat", || fs::unlinkat(dir.as_fd(), &name[..], AtFlags::empty()))?;
+                // Nothing else will ever remove the name, so a failure is worth a second try.
+                let unlink =
+                    || call("unlinkat", || fs::unlinkat(&dir, &name[..], AtFlags::empty()));
+                unlink().or_else(|_| unlink())?;
                 return Ok(file);
             }
         }
@@ -155,20 +158,6 @@ fn write_zeros(fd: BorrowedFd<'_>, mut range: Range<u64>) -> Result<(), Error> {
             0 => return Err(sys::error("pwrite", Errno::NOSPC)),
             written => range.start += written as u64,
         }
-    }
-    Ok(())
-}
-
-/// Refuses a large reservation that cannot fit, which would otherwise fill the filesystem for
-/// everyone on its way to failing.
-pub(super) fn check_free_space(fd: BorrowedFd<'_>, len: u64) -> Result<(), Error> {
-    if len <= CHUNK {
-        return Ok(());
-    }
-    let space = call("fstatfs", || fs::fstatvfs(fd))?;
-    // A filesystem without a size reports no blocks at all.
-    if space.f_blocks != 0 && space.f_bfree.saturating_mul(space.f_frsize) < len {
-        return Err(sys::error("fallocate", Errno::NOSPC));
     }
     Ok(())
 }

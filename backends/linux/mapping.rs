@@ -21,7 +21,7 @@ use rustix::{
 
 use super::{
     file::Filesystem,
-    pages::{self, Residency, page_size},
+    pages::{self, HUGE_PAGE, Residency, page_size},
 };
 use crate::{Error, ErrorKind};
 
@@ -29,6 +29,9 @@ use crate::{Error, ErrorKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
+    /// Reading a file that is sealed against writes, of which Linux before 6.7 refuses even a
+    /// read-only shared mapping.
+    Sealed,
     ReadWrite,
 }
 
@@ -46,8 +49,8 @@ pub(crate) struct Mapping {
     /// The bits of a store's `Capabilities`.
     pub(super) capabilities: AtomicU32,
     pub(super) residency: Residency,
-    /// Whether loading does without `MADV_POPULATE_READ`.
-    pub(super) old_kernel: AtomicBool,
+    /// Whether a failed punch may have left old bytes in an uncommitted granule.
+    pub(super) stale_holes: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -89,15 +92,23 @@ impl Mapping {
         if total > isize::MAX as usize || offset.saturating_add(len as u64) > i64::MAX as u64 {
             return Err(Error::invalid_input("mmap", "the range is too large to map"));
         }
-        let (prot, owner) = match access {
-            Access::Read => (ProtFlags::READ, None),
-            Access::ReadWrite => (ProtFlags::READ | ProtFlags::WRITE, Some(getpid())),
+        let (prot, flags, owner) = match access {
+            Access::Read => (ProtFlags::READ, MapFlags::SHARED, None),
+            Access::Sealed => (ProtFlags::READ, MapFlags::PRIVATE, None),
+            Access::ReadWrite => {
+                (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, Some(getpid()))
+            }
         };
-        let hint = if offset == 0 { pages::aligned_hint(len) } else { core::ptr::null_mut() };
+        let hint = match access {
+            _ if !offset.is_multiple_of(HUGE_PAGE as u64) => core::ptr::null_mut(),
+            // A file's format may promise tensors that are aligned in memory, however small it is.
+            Access::Read => pages::aligned_hint(len.max(HUGE_PAGE)),
+            _ => pages::aligned_hint(len),
+        };
         // An empty range still gets an address.
         let (mapped, first_page) = (total.max(1), offset - lead as u64);
         // SAFETY: without `MAP_FIXED` the kernel takes only unused addresses.
-        let mmap = || unsafe { mm::mmap(hint, mapped, prot, MapFlags::SHARED, &fd, first_page) };
+        let mmap = || unsafe { mm::mmap(hint, mapped, prot, flags, &fd, first_page) };
         let pages = Pages { memory: pages::mapped(mapped, mmap)?, owner };
         if owner.is_some() {
             // SAFETY: the mapping is ours, and the advice keeps its contents.
@@ -112,7 +123,7 @@ impl Mapping {
             filesystem,
             capabilities: AtomicU32::new(0),
             residency: Residency::Lazy,
-            old_kernel: AtomicBool::new(false),
+            stale_holes: AtomicBool::new(false),
         })
     }
 

@@ -5,6 +5,7 @@
 
 mod anon;
 pub(crate) mod file;
+mod libc;
 mod mapping;
 pub(crate) mod pages;
 mod paging;

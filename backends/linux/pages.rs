@@ -16,7 +16,7 @@ use super::sys;
 use crate::{Bookkeeping, Error, ErrorKind};
 
 /// The size of a huge page where pages are 4 KiB, and what large regions are aligned to.
-const HUGE_PAGE: usize = 2 << 20;
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 /// The size of a page.
 ///
@@ -49,6 +49,17 @@ pub(crate) fn check_capacity(capacity: usize, operation: &'static str) -> Result
         Ok(_) => Ok(()),
         Err(_) => Err(Error::invalid_input(operation, "the capacity is over isize::MAX")),
     }
+}
+
+/// Refuses to take more RAM than the machine has, which the kernel would answer with the OOM killer.
+pub(super) fn check_ram(len: usize, operation: &'static str) -> Result<(), Error> {
+    let info = rustix::system::sysinfo();
+    let units = info.totalram as u128 + info.totalswap as u128;
+    if len as u128 > units * u128::from(info.mem_unit) {
+        let cause = "that is more than all RAM and kernel swap; ask for less, or use a Swap store";
+        return Err(Error::new(ErrorKind::OutOfMemory, operation, cause));
+    }
+    Ok(())
 }
 
 /// Maps `len` private bytes that read as zeros and cost nothing until they are written.
@@ -134,6 +145,7 @@ impl Residency {
             // SAFETY: the pages are mapped.
             unsafe { lock(pages) }?;
         }
+        check_ram(pages.len(), "prefault")?;
         reserve()?;
         // SAFETY: populating keeps the contents.
         match unsafe { advise(pages, Advice::LinuxPopulateWrite) } {

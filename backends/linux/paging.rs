@@ -4,7 +4,7 @@
 //! on any range at any time. Ranges grow to whole pages.
 #![allow(unsafe_code, reason = "advises the kernel on a mapping")]
 
-use core::{num::NonZeroU64, ops::Range, ptr::NonNull, sync::atomic::Ordering::Relaxed};
+use core::{num::NonZeroU64, ops::Range, ptr::NonNull};
 
 use rustix::{
     fs,
@@ -15,6 +15,7 @@ use rustix::{
 use super::{
     Mapping,
     file::{self, Filesystem},
+    libc,
     pages::{self, page_size},
     sys::{self, call},
 };
@@ -30,24 +31,15 @@ impl Mapping {
         let _ = self.advise(0..self.region().len(), Advice::LinuxHugepage);
     }
 
-    /// Does without `MADV_POPULATE_READ` and huge pages from now on, as on Linux before 5.14.
-    pub(crate) fn force_old_kernel(&self) {
-        self.old_kernel.store(true, Relaxed);
-        let _ = self.advise(0..self.region().len(), Advice::LinuxNoHugepage);
-    }
-
     /// Reads `range` into RAM, and waits for it.
     pub(crate) fn load(&self, range: Range<usize>) -> Result<(), Error> {
-        if !self.old_kernel.load(Relaxed) {
-            match self.advise(range.clone(), Advice::LinuxPopulateRead) {
-                Err(error) if sys::is_missing(&error) => self.old_kernel.store(true, Relaxed),
-                Err(error) if sys::failed_with(&error, &[Errno::FAULT]) => {
-                    return Err(UNREADABLE.with_errno(Errno::FAULT.raw_os_error()));
-                }
-                loaded => return loaded,
+        match self.advise(range.clone(), Advice::LinuxPopulateRead) {
+            Err(error) if sys::is_missing(&error) => self.read_ahead(range),
+            Err(error) if sys::failed_with(&error, &[Errno::FAULT]) => {
+                Err(UNREADABLE.with_errno(Errno::FAULT.raw_os_error()))
             }
+            loaded => loaded,
         }
-        self.read_ahead(range)
     }
 
     /// Reads exactly `range` into the page cache, in small pages, and waits for it.
@@ -106,46 +98,34 @@ impl Mapping {
         self.advise_file(in_file, fs::Advice::DontNeed)
     }
 
+    /// Evicts the whole folio at each end of `range` that [`evict`](Self::evict) has left in RAM.
+    ///
+    /// That is one that could not be split, because it was read ahead and never mapped.
+    pub(super) fn evict_remains(&self, range: Range<usize>) -> Result<(), Error> {
+        let folio = file::largest_folio();
+        for end in [range.clone().next(), range.clone().next_back()].into_iter().flatten() {
+            let (page, _) = self.pages(end..end + 1, "evict")?;
+            if call("mincore", || libc::is_cached(page.cast())) == Ok(true) {
+                let start = end / folio * folio;
+                self.evict(start..self.region().len().min(start + folio))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Writes the dirty ones of `pages`, which start at `offset` of the file, and waits for them.
     fn write_back(&self, pages: NonNull<[u8]>, offset: u64) -> Result<(), Error> {
-        // On a stacked filesystem the descriptor's pages are not the mapping's.
+        // Unlike `msync`, this commits no journal and flushes no device cache, which a file without
+        // a name has no use for. But on a stacked filesystem it does not reach the mapping's pages.
         if self.filesystem != Filesystem::Other {
-            match self.sync_file_range(offset, pages.len()) {
+            match call("sync_file_range", || libc::sync_file_range(self.fd(), offset, pages.len()))
+            {
                 Err(error) if sys::is_missing(&error) => {}
                 written => return written,
             }
         }
         // SAFETY: the pages are mapped, and writing them out keeps their contents.
         call("msync", || unsafe { mm::msync(pages.as_ptr().cast(), pages.len(), MsyncFlags::SYNC) })
-    }
-
-    /// Unlike `msync`, this commits no journal and flushes no device cache, which a file without a
-    /// name has no use for. rustix lacks it, so it comes from the libc that `std` links.
-    #[cfg(all(feature = "std", any(target_env = "gnu", target_env = "musl")))]
-    fn sync_file_range(&self, offset: u64, len: usize) -> Result<(), Error> {
-        use core::ffi::{c_int, c_uint};
-
-        use rustix::fd::AsRawFd;
-
-        const WAIT_WRITE_AND_WAIT: c_uint = 7;
-        // SAFETY: this is its signature in both libraries, and it touches no memory.
-        unsafe extern "C" {
-            safe fn sync_file_range(fd: c_int, offset: i64, len: i64, flags: c_uint) -> c_int;
-        }
-        let fd = self.fd().as_raw_fd();
-        call("sync_file_range", || {
-            match sync_file_range(fd, offset as i64, len as i64, WAIT_WRITE_AND_WAIT) {
-                0 => Ok(()),
-                _ => {
-                    Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
-                }
-            }
-        })
-    }
-
-    #[cfg(not(all(feature = "std", any(target_env = "gnu", target_env = "musl"))))]
-    fn sync_file_range(&self, _: u64, _: usize) -> Result<(), Error> {
-        Err(sys::error("sync_file_range", Errno::NOSYS))
     }
 
     /// Gives `advice`, which must be one that keeps the contents of a shared mapping.

@@ -1,7 +1,7 @@
 //! A [`Mapping`] as a store: committing reserves the file's storage, and decommitting punches it.
 //!
 //! A byte's file offset is its distance from the region's start. An uncommitted granule holds zeros,
-//! unless the store was exposed. On real storage the granule is the largest folio, because a write
+//! unless the store was exposed or has `stale_holes`. On real storage the granule is the largest folio, because a write
 //! asks for the blocks of its whole folio, and a hole in that folio would be `SIGBUS` on a full disk.
 #![allow(unsafe_code, reason = "implements a store")]
 
@@ -131,6 +131,21 @@ impl Mapping {
         file::reserve(self.fd(), range.start as u64..range.end as u64)
     }
 
+    /// Refuses a large reservation that cannot fit, which would otherwise fill the filesystem or
+    /// RAM for everyone on its way to failing.
+    fn check_room(&self, len: usize) -> Result<(), Error> {
+        const LARGE: usize = 16 << 20;
+        if len < LARGE {
+            return Ok(());
+        }
+        let space = call("fstatfs", || fs::fstatvfs(self.fd()))?;
+        // A filesystem without a size reports no blocks at all.
+        if space.f_blocks != 0 && space.f_bfree.saturating_mul(space.f_frsize) < len as u64 {
+            return Err(sys::error("fallocate", rustix::io::Errno::NOSPC));
+        }
+        if self.filesystem == Filesystem::Ram { pages::check_ram(len, "commit") } else { Ok(()) }
+    }
+
     fn punch(&self, range: Range<usize>) -> Result<(), Error> {
         // The region may end inside a page, and only whole ones are freed.
         file::punch(self.fd(), range.start as u64..range.end.next_multiple_of(page_size()) as u64)
@@ -159,7 +174,7 @@ unsafe impl BackingStore for Mapping {
         self.check_process("commit")?;
         if self.residency == Residency::Lazy {
             file::check_size_limit(range.end as u64, "fallocate")?;
-            file::check_free_space(self.fd(), range.len() as u64)?;
+            self.check_room(range.len())?;
             // SAFETY: the range is not committed, so nothing uses it.
             if let Err(error) = unsafe { self.reserve(range.clone()) } {
                 // What was reserved before the failure would otherwise be held for nothing.
@@ -170,7 +185,11 @@ unsafe impl BackingStore for Mapping {
             }
         }
         let exposed = self.capabilities().contains(Capabilities::EXPOSED);
-        Ok(if exposed { Contents::Unknown } else { Contents::Zeroed })
+        Ok(if exposed || self.stale_holes.load(SeqCst) {
+            Contents::Unknown
+        } else {
+            Contents::Zeroed
+        })
     }
 
     unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
@@ -179,15 +198,19 @@ unsafe impl BackingStore for Mapping {
             let cause = "the store is sealed or prefaulted, or its filesystem cannot punch holes";
             return Err(Error::new(ErrorKind::Unsupported, "decommit", cause));
         }
-        self.punch(range.clone()).inspect_err(|error| {
-            if error.kind() == ErrorKind::Unsupported {
-                self.end_decommit();
-            } else {
-                // The range stays committed, and the punch may have freed a part of it.
-                // SAFETY: the range is not in use, and may hold anything after a failure.
-                let _ = unsafe { self.reserve(range) };
-            }
-        })
+        let Err(error) = self.punch(range.clone()) else { return Ok(()) };
+        if error.kind() == ErrorKind::Unsupported {
+            self.end_decommit();
+            return Err(error);
+        }
+        // The punch may have freed a part of the range, and an error says that all is still committed.
+        // SAFETY: the range is not in use, and may hold anything after a failure.
+        if unsafe { self.reserve(range) }.is_ok() {
+            return Err(error);
+        }
+        // As that may be untrue, let the allocator commit the range again before it uses it.
+        self.stale_holes.store(true, SeqCst);
+        Ok(())
     }
 
     fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {

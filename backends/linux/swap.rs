@@ -59,13 +59,15 @@ impl Swap {
     /// Writes `block` out if it has changed, and drops it from RAM and from the page cache.
     ///
     /// `block` is any value in this store, such as `&vec[..]` or a part of it. Neighbours that share
-    /// its first or last page leave RAM too, and keep their contents.
+    /// its first or last page, and at times that granule, leave RAM too and keep their contents.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] when `block` is not in this store, or the error of the write.
     pub fn evict<T: ?Sized>(&self, block: &T) -> Result<(), Error> {
-        self.mapping.evict(self.mapping.range_of(block, "evict")?)
+        let range = self.mapping.range_of(block, "evict")?;
+        self.mapping.evict(range.clone())?;
+        self.mapping.evict_remains(range)
     }
 
     /// Reads `block` into RAM, and waits until it is there.
