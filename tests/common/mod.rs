@@ -154,7 +154,8 @@ pub fn descriptors() -> Vec<PathBuf> {
 
 /// The path under `/proc/self/fd` of the file that is mapped at `address`.
 pub fn file_at<T: ?Sized>(address: *const T) -> PathBuf {
-    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let maps = fs::read("/proc/self/maps").unwrap();
+    let maps = String::from_utf8_lossy(&maps);
     let line = maps.lines().find(|line| {
         let mut ends = line.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
         (ends.next().unwrap()..ends.next().unwrap()).contains(&address.addr())
