@@ -20,7 +20,7 @@ fn failures(faults: Faults, count: usize) -> std::vec::Vec<usize> {
 
 #[test]
 fn a_chosen_call_fails_once_or_from_then_on() {
-    assert_eq!(failures(Faults::never().from_then_on(), 5), []);
+    assert!(failures(Faults::never().from_then_on(), 5).is_empty());
     assert_eq!(failures(Faults::nth(2), 5), [2]);
     assert_eq!(failures(Faults::nth(2).from_then_on(), 5), [2, 3, 4]);
 }
@@ -37,7 +37,7 @@ fn a_seed_always_gives_the_same_failures_at_the_rate_asked_for() {
     assert_eq!(failures(Faults::seeded(0, 4), 20), recorded);
     assert_ne!(failures(Faults::seeded(1, 4), 20), recorded);
     assert!((200..300).contains(&failures(Faults::seeded(7, 8), 2000).len()));
-    assert_eq!(failures(Faults::seeded(7, 0), 20), []);
+    assert!(failures(Faults::seeded(7, 0), 20).is_empty());
 }
 
 #[test]
