@@ -10,6 +10,8 @@ use core::{ops::Range, ptr::NonNull, sync::atomic::Ordering::SeqCst};
 use rustix::{
     fd::OwnedFd,
     fs::{self, IFlags},
+    io::Errno,
+    mm::Advice,
 };
 
 use super::{
@@ -28,6 +30,9 @@ impl Mapping {
     pub(crate) fn store(fd: OwnedFd, capacity: usize) -> Result<Self, Error> {
         pages::check_capacity(capacity, "create a store")?;
         let mut store = Self::new(fd, 0, capacity, Access::ReadWrite)?;
+        // A core dump would read every hole, which fills RAM or the disk with the whole capacity.
+        // SAFETY: the mapping is ours, and the advice keeps its contents.
+        let _ = unsafe { pages::advise(store.region(), Advice::LinuxDontDump) };
         let mut capabilities = match store.filesystem {
             Filesystem::Ram => Capabilities::RESERVES | Capabilities::RAM,
             Filesystem::Reserving => Capabilities::RESERVES,
@@ -141,7 +146,7 @@ impl Mapping {
         let space = call("fstatfs", || fs::fstatvfs(self.fd()))?;
         // A filesystem without a size reports no blocks at all.
         if space.f_blocks != 0 && space.f_bfree.saturating_mul(space.f_frsize) < len as u64 {
-            return Err(sys::error("fallocate", rustix::io::Errno::NOSPC));
+            return Err(sys::error("fallocate", Errno::NOSPC));
         }
         if self.filesystem == Filesystem::Ram { pages::check_ram(len, "commit") } else { Ok(()) }
     }

@@ -4,7 +4,7 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
     sync::Mutex,
 };
@@ -47,6 +47,16 @@ fn settle(dir: &Path) {
     }
 }
 
+/// A file that takes all but about `len` bytes of the filesystem.
+fn leave_only(len: usize, dir: &Path) -> File {
+    let mut file = tempfile::tempfile_in(dir).unwrap();
+    take_the_rest(&file);
+    file.set_len(file.metadata().unwrap().len().saturating_sub(len as u64)).unwrap();
+    file.seek(io::SeekFrom::End(0)).unwrap();
+    settle(dir);
+    file
+}
+
 /// Takes every byte that is left for `file`, as another program would.
 fn take_the_rest(mut file: &File) {
     let data: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(MIB).collect();
@@ -79,7 +89,8 @@ fn forget_pages(store: &dyn BackingStore) {
 #[ignore = "fills a filesystem; run by .ci/filesystems"]
 fn full_disk_is_an_error_not_a_signal() {
     on_the_small_filesystem(|arena, dir| {
-        let other = tempfile::tempfile_in(dir).unwrap();
+        // Every page fault on a full btrfs waits for a flush, so leave the arena few pages.
+        let other = leave_only(arena.store().granule().max(8 * MIB) * 2, dir);
         run_out(arena, ErrorKind::StorageFull, || take_the_rest(&other));
         assert_eq!(arena.last_error().unwrap().errno(), Some(libc::ENOSPC));
     });
@@ -109,21 +120,21 @@ fn blocks_between_holes_can_be_rewritten_after_another_writer_fills_the_disk() {
 #[ignore = "fills a filesystem; run by .ci/filesystems"]
 fn trimmed_storage_is_reserved_again_before_it_is_reused() {
     on_the_small_filesystem(|arena, dir| {
-        const LEN: usize = 32 * MIB;
-        fill(&mut reserve(arena, LEN).unwrap(), 0xff);
-        assert_eq!(arena.trim(), Ok(LEN));
+        let len = arena.store().granule().max(4 * MIB);
+        fill(&mut reserve(arena, len).unwrap(), 0xff);
+        assert_eq!(arena.trim(), Ok(len));
         settle(dir);
 
         let other = tempfile::tempfile_in(dir).unwrap();
         take_the_rest(&other);
-        assert!(reserve(arena, LEN).is_none());
+        assert!(reserve(arena, len).is_none());
         assert_eq!(arena.last_error().unwrap().kind(), ErrorKind::StorageFull);
         assert_eq!(arena.stats().committed, 0);
 
         other.set_len(0).unwrap();
-        io::Seek::rewind(&mut &other).unwrap();
+        (&other).rewind().unwrap();
         settle(dir);
-        let mut again = Buffer::<u8, _>::zeroed_in(LEN, arena).unwrap();
+        let mut again = Buffer::<u8, _>::zeroed_in(len, arena).unwrap();
         take_the_rest(&other);
         assert!(all_are(&again, 0));
         again.fill(1);

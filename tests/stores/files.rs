@@ -28,6 +28,19 @@ fn a_file_has_no_name_is_private_and_closes_on_exec() {
 }
 
 #[test]
+fn a_file_is_left_out_of_core_dumps() {
+    for (name, make) in FILE_STORES {
+        let store = make(MIB).unwrap();
+        let maps = fs::read("/proc/self/smaps").unwrap();
+        let maps = String::from_utf8_lossy(&maps);
+        let start = format!("{:08x}-", store.region().addr());
+        let mut lines = maps.lines().skip_while(|line| !line.starts_with(&start));
+        let flags = lines.find(|line| line.starts_with("VmFlags")).unwrap();
+        assert!(flags.contains(" dd"), "{name}: {flags}");
+    }
+}
+
+#[test]
 fn shm_shows_its_label_and_cannot_be_shrunk() {
     let store = Shm::with_label("camera frames", MIB).unwrap();
     let path = file_at(store.region().as_ptr());
