@@ -59,7 +59,7 @@ impl<T: Element, A: Allocator> Tensor<T, A> {
     ///
     /// As [`Buffer::zeroed_in`], and when the shape's element type is not `T`.
     pub fn with_shape_in(shape: Shape, allocator: A) -> Result<Self, Error> {
-        let align = shape.start_align.max(START_ALIGN);
+        let align = shape.start_align().max(START_ALIGN);
         let data = Buffer::zeroed_aligned_in(padded_len::<T>(&shape)?, align, allocator)?;
         Ok(Self { shape, data })
     }

@@ -46,7 +46,7 @@ impl<T: Element, S: BackingStore> StoreTensor<T, S> {
         if bytes > region.len() {
             return refuse(ErrorKind::OutOfSpace, "the store is smaller than the shape's byte_len");
         }
-        if region.addr().get() % shape.start_align.max(T::DTYPE.align()) != 0 {
+        if region.addr().get() % shape.start_align() != 0 {
             return refuse(ErrorKind::Misaligned, "the store's start is not aligned for the shape");
         }
         if bytes > 0 {

@@ -13,6 +13,7 @@ use super::Dtype;
 use crate::Error;
 
 const OPERATION: &str = "make a shape";
+const NOT_ALIGNED: [u8; Shape::MAX_RANK] = [0; Shape::MAX_RANK];
 const TOO_LARGE: Error = Error::invalid_input(OPERATION, "the size is over isize::MAX");
 
 /// A tensor's element type, dimensions and pitches. The last dimension varies fastest.
@@ -36,8 +37,8 @@ pub struct Shape {
     dims: [usize; Self::MAX_RANK],
     /// The first is the size even where `pitches()` is empty.
     pitches: [usize; Self::MAX_RANK],
-    /// The largest alignment asked of a pitch, which only holds if the tensor's start has it too.
-    pub(super) start_align: usize,
+    /// The logarithm of the alignment asked of each pitch, so that a later request keeps it.
+    aligns: [u8; Self::MAX_RANK],
 }
 
 impl Shape {
@@ -57,7 +58,7 @@ impl Shape {
         // A zero must not hide an overflow from code that multiplies in another order.
         dims.iter().try_fold(1, |count, &dim| multiply(count, dim.max(1)))?;
         let (rank, zeros) = (dims.len() as u8, [0; Self::MAX_RANK]);
-        let mut shape = Self { dtype, rank, dims: zeros, pitches: zeros, start_align: 1 };
+        let mut shape = Self { dtype, rank, dims: zeros, pitches: zeros, aligns: NOT_ALIGNED };
         shape.dims[..dims.len()].copy_from_slice(dims);
         if shape.pitch_count() > 0 {
             return shape.repitch(|_, least| Ok(least));
@@ -87,7 +88,7 @@ impl Shape {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) when `align` is not a power of two, there
     /// is no such pitch, or the size overflows.
-    pub fn with_pitch_align(self, axis: usize, align: usize) -> Result<Self, Error> {
+    pub fn with_pitch_align(mut self, axis: usize, align: usize) -> Result<Self, Error> {
         if !align.is_power_of_two() {
             return Err(Error::invalid_input(OPERATION, "the alignment is not a power of two"));
         }
@@ -95,9 +96,12 @@ impl Shape {
             let cause = "there is no such pitch; scalars and sub-byte types have none";
             return Err(Error::invalid_input(OPERATION, cause));
         }
-        Self { start_align: self.start_align.max(align), ..self }.repitch(|at, least| {
-            let step = if at == axis { align } else { 1 };
-            least.max(self.pitches[at]).checked_next_multiple_of(step).ok_or(TOO_LARGE)
+        self.aligns[axis] = self.aligns[axis].max(align.ilog2() as u8);
+        self.repitch(|at, least| {
+            least
+                .max(self.pitches[at])
+                .checked_next_multiple_of(1 << self.aligns[at])
+                .ok_or(TOO_LARGE)
         })
     }
 
@@ -115,7 +119,7 @@ impl Shape {
         if pitches.iter().any(|pitch| pitch % self.element_size() != 0) {
             return refuse("a pitch is not a multiple of the element size");
         }
-        self.repitch(|at, least| match pitches[at] {
+        Self { aligns: NOT_ALIGNED, ..self }.repitch(|at, least| match pitches[at] {
             pitch if pitch < least => Err(Error::invalid_input(OPERATION, "a pitch is too small")),
             pitch => Ok(pitch),
         })
@@ -159,6 +163,11 @@ impl Shape {
     /// Whether there is no padding.
     pub fn is_dense(&self) -> bool {
         self.pitch_count() == 0 || self.byte_len() == self.len() * self.element_size()
+    }
+
+    /// The alignment that the tensor's start needs, for its elements and for its aligned pitches.
+    pub(super) fn start_align(&self) -> usize {
+        self.aligns.iter().fold(self.dtype.align(), |align, log| align.max(1 << log))
     }
 
     /// The distance in elements between neighbours along `axis`.
