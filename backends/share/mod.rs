@@ -1,1 +1,31 @@
-//! Hand-off to other processes and devices.
+//! Descriptors out and in, sockets, named variables and devices. Mounted as `stowage::share`.
+
+mod block;
+mod channel;
+mod dma_buf;
+mod dma_ioctl;
+mod export;
+mod frozen;
+mod loan;
+mod mapped;
+mod namespace;
+mod path;
+mod registered;
+#[cfg(feature = "alloc")]
+mod registry;
+mod span;
+
+pub use block::Block;
+pub use channel::Channel;
+pub use dma_buf::{CpuRead, CpuWrite, DmaBuf, DmaStore};
+pub use export::SharedStore;
+pub use frozen::Frozen;
+pub use loan::Loan;
+pub use mapped::Mapped;
+pub use namespace::{Namespace, ShmName};
+pub use registered::{Driver, Registered};
+#[cfg(feature = "alloc")]
+pub use registry::{Registry, Variable};
+/// The descriptor types: those of `std::os::fd`, or stand-ins where there is no `std`.
+pub use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+pub use span::{Access, Span};

@@ -1,0 +1,116 @@
+//! Read-only export and frozen buffers hold against a receiver that tries to write.
+
+use std::{
+    fs::File,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::FileExt,
+    },
+    ptr,
+};
+
+use stowage::{
+    Buffer, ErrorKind,
+    backends::Shm,
+    share::{Access, Block, Frozen, Mapped, SharedStore, Span},
+    tensor::{Dtype, Shape, StoreTensor, Tensor},
+};
+
+use crate::{common::MIB, describe, file, kind, shm_arena};
+
+fn assert_unchangeable(span: Span<impl AsFd>) {
+    assert!(!span.access().contains(Access::WRITE));
+    let path = format!("/proc/self/fd/{}", span.as_fd().as_raw_fd());
+    for file in [file(&span), File::options().read(true).write(true).open(path).unwrap()] {
+        let (fd, len) = (file.as_raw_fd(), file.metadata().unwrap().len());
+        assert!(file.write_at(b"x", 0).is_err());
+        assert!(file.set_len(len - 1).is_err() && file.set_len(len + 1).is_err());
+        let punch = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: both calls fail, and would touch none of this process's memory otherwise.
+        unsafe {
+            assert_eq!(libc::fallocate(fd, punch, 0, 4096), -1);
+            let map = libc::mmap(ptr::null_mut(), 1, libc::PROT_WRITE, libc::MAP_SHARED, fd, 0);
+            assert_eq!(map, libc::MAP_FAILED);
+        }
+    }
+}
+
+fn weights() -> StoreTensor<f32, Shm> {
+    let shape = Shape::new(Dtype::F32, &[2, 2]).unwrap();
+    let mut tensor = StoreTensor::in_store(shape, Shm::new(shape.byte_len()).unwrap()).unwrap();
+    tensor.copy_in(&[1.0, 2.0, 3.0, 4.0]).unwrap();
+    tensor
+}
+
+#[test]
+fn after_read_only_export_only_the_owner_writes() {
+    let arena = shm_arena(4 * MIB);
+    let span = arena.store().export_read_only().unwrap();
+    assert_unchangeable(span);
+
+    let mut tensor = Tensor::<u8, _>::zeroed_in(&[2 * MIB], &arena).unwrap();
+    tensor.as_mut_slice().fill(5);
+    // SAFETY: the store cannot shrink, and the tensor is not written meanwhile.
+    unsafe {
+        let mapped = Mapped::new(&span).unwrap();
+        assert!(mapped.view::<u8>(&tensor.description()).unwrap().as_slice() == tensor.as_slice());
+    }
+    assert_eq!(kind(Frozen::new(&span)), ErrorKind::PermissionDenied);
+}
+
+#[test]
+fn read_only_export_ends_trimming_and_zeroed_memory_stays_zero() {
+    let arena = shm_arena(MIB);
+    Buffer::<u8, _>::zeroed_in(MIB, &arena).unwrap().fill(0xff);
+    arena.store().export_read_only().unwrap();
+    arena.store().export_read_only().unwrap();
+    assert_eq!(arena.trim().unwrap_or(0), 0);
+    assert!(arena.store().storage_bytes().unwrap() >= MIB as u64);
+    assert!(Buffer::<u8, _>::zeroed_in(MIB, &arena).unwrap().iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_frozen_tensor_cannot_change_and_outlives_its_sender() {
+    let description = weights().description();
+    let sent = weights().freeze().unwrap();
+    assert_unchangeable(sent.span());
+    let received = Frozen::new(&sent.span()).unwrap();
+    drop(sent);
+    assert_eq!(received.view::<f32>(&description).unwrap().as_slice(), [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(kind(received.view::<f32>(&describe(4, Dtype::F32, &[4]))), ErrorKind::InvalidData);
+    assert_eq!(kind(received.view::<f32>(&describe(2, Dtype::F32, &[1]))), ErrorKind::Misaligned);
+    assert_eq!(*Frozen::new(&received.span().slice(4..8).unwrap()).unwrap(), 2.0_f32.to_ne_bytes());
+}
+
+#[test]
+fn freezing_fails_while_a_peer_could_still_write() {
+    let tensor = weights();
+    // SAFETY: the mapping is never accessed.
+    let peer = unsafe { Mapped::new(&tensor.export().unwrap()) }.unwrap();
+    assert_eq!(kind(tensor.freeze()), ErrorKind::Busy);
+    assert_eq!(kind(Frozen::new(&peer.span())), ErrorKind::PermissionDenied);
+}
+
+#[test]
+fn only_both_seals_together_give_a_safe_view() {
+    let store = Shm::new(16).unwrap();
+    // SAFETY: the descriptor is only inspected.
+    let shrink_only = file(unsafe { store.export() }.unwrap());
+    // SAFETY: the name ends in NUL, and the new descriptor has no other owner.
+    let write_only: File = unsafe {
+        let fd =
+            libc::memfd_create(c"unsafe".as_ptr(), libc::MFD_ALLOW_SEALING | libc::MFD_CLOEXEC);
+        assert_eq!(
+            (libc::ftruncate(fd, 16), libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_WRITE)),
+            (0, 0)
+        );
+        std::os::fd::FromRawFd::from_raw_fd(fd)
+    };
+    let read_only = File::open(std::env::current_exe().unwrap()).unwrap();
+    for file in [shrink_only, write_only, read_only] {
+        assert_eq!(
+            kind(Frozen::new(&Span::new(file, 0, 16).unwrap())),
+            ErrorKind::PermissionDenied
+        );
+    }
+}
