@@ -1,0 +1,38 @@
+# Runs cargo for other targets. Sourced after tools.sh.
+
+# Prints a toolchain that has the standard library's source: the installed one, or a private copy.
+toolchain_with_source() {
+    local sysroot private=$RIGS/rust
+    sysroot=$(rustc --print sysroot)
+    if [[ -d $sysroot/lib/rustlib/src ]]; then
+        echo "$sysroot"
+    elif [[ -d $private/lib/rustlib/src && $("$private/bin/rustc" -V) == "$(rustc -V)" ]]; then
+        echo "$private"
+    elif has micromamba; then
+        rm -rf "$private" "$RIGS/rust-src"
+        conda_install "$RIGS/rust-src" --no-deps "rust-src=$(rustc -V | cut -d' ' -f2)" || return
+        cp -al "$sysroot" "$private" 2>/dev/null || { rm -rf "$private" && cp -a "$sysroot" "$private"; }
+        cp -a "$RIGS/rust-src/lib/rustlib/src" "$private/lib/rustlib/" && echo "$private"
+    else
+        rustup component add rust-src >&2 && echo "$sysroot"
+    fi
+}
+
+# cargo_building_std TARGET SUBCOMMAND [ARGUMENT...]
+cargo_building_std() {
+    local toolchain crates=std
+    toolchain=$(toolchain_with_source) || die "cannot get the standard library's source"
+    [[ $1 != *-none* ]] || crates=core,alloc
+    # -Zbuild-std is an unstable option, which RUSTC_BOOTSTRAP unlocks on a stable toolchain.
+    PATH=$toolchain/bin:$PATH RUSTC_BOOTSTRAP=1 cargo "$2" -Zbuild-std=$crates --target "$1" "${@:3}"
+}
+
+# cross TARGET SUBCOMMAND [ARGUMENT...]
+# Uses the target's standard library if `rustup target add` has installed it, and else builds it.
+cross() {
+    if [[ -d $(rustc --print target-libdir --target "$1") ]]; then
+        cargo "$2" --target "$1" "${@:3}"
+    else
+        cargo_building_std "$@"
+    fi
+}
