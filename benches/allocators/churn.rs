@@ -1,0 +1,207 @@
+//! A steady set of live blocks, in which each step frees a random one and allocates another.
+
+use std::{
+    alloc::Layout, convert::identity, hint::black_box, iter::once, ops::RangeInclusive,
+    ptr::NonNull, time::Instant,
+};
+
+use fastrand::Rng;
+use stowage::backends::{Heap, Shm, Slice};
+
+use crate::{
+    peers::{self, NAMES, Ours, Peer, Region, local, locked, with_all_peers, with_peers},
+    report::Table,
+    timing::{Case, case, compare, median},
+};
+
+pub const SMALL: &str = "Small blocks, `LocalArena`";
+pub const TENSOR: &str = "Tensors on `Heap`";
+pub const UNIT: &str = "ns per operation";
+pub const CAPACITY: usize = 1 << 30;
+
+/// Too many for a branch predictor to learn.
+pub const STEPS: usize = 100_000;
+
+pub struct Trace {
+    /// The sizes of the blocks that are live at the start.
+    first: Vec<u32>,
+    /// Which block to free, and the size that replaces it.
+    pub steps: Vec<(u32, u32)>,
+    align: usize,
+}
+
+pub fn log_uniform(rng: &mut Rng, sizes: &RangeInclusive<usize>) -> usize {
+    let (low, high) = (*sizes.start() as f64, *sizes.end() as f64);
+    (low * (high / low).powf(rng.f64())) as usize
+}
+
+impl Trace {
+    fn new(live: usize, align: usize, size: impl Fn(&mut Rng) -> u32) -> Self {
+        let rng = &mut Rng::with_seed(1);
+        let first = (0..live).map(|_| size(rng)).collect();
+        let steps = (0..STEPS.max(live)).map(|_| (rng.u32(..live as u32), size(rng))).collect();
+        Self { first, steps, align }
+    }
+
+    pub fn small(live: usize) -> Self {
+        Self::new(live, 8, |rng| rng.u32(16..=512))
+    }
+
+    pub fn tensor() -> Self {
+        Self::new(200, 64, |rng| log_uniform(rng, &(1 << 10..=16 << 20)) as u32)
+    }
+
+    #[inline(always)]
+    pub fn layout(&self, size: u32) -> Layout {
+        // SAFETY: the alignment is a power of two, and the sizes are small.
+        unsafe { Layout::from_size_align_unchecked(size as usize, self.align) }
+    }
+
+    pub fn operations(&self) -> usize {
+        2 * self.steps.len()
+    }
+}
+
+/// A peer with its live blocks.
+pub struct Churn<'a, P: Peer> {
+    pub peer: P,
+    trace: &'a Trace,
+    live: Vec<(NonNull<u8>, u32)>,
+}
+
+impl<'a, P: Peer> Churn<'a, P> {
+    pub fn new(peer: P, trace: &'a Trace) -> Self {
+        let block = |&size| (peer.alloc(trace.layout(size)).unwrap(), size);
+        let live = trace.first.iter().map(block).collect();
+        Self { peer, trace, live }
+    }
+
+    /// As `new`, after enough steps that a peer has touched most of the pages that it ever will.
+    fn warm(peer: P, trace: &'a Trace) -> Self {
+        let mut churn = Self::new(peer, trace);
+        (0..10 * STEPS / trace.steps.len()).for_each(|_| churn.pass(|_| ()));
+        churn
+    }
+
+    /// Replays the trace. `after` is called after each operation, with the block if it is new.
+    #[inline(never)]
+    pub fn pass(&mut self, mut after: impl FnMut(Option<NonNull<u8>>)) {
+        let Self { peer, trace, live } = self;
+        for &(slot, size) in &trace.steps {
+            let slot = &mut live[slot as usize];
+            // SAFETY: the slot holds a live block and its size.
+            unsafe { peer.free(slot.0, trace.layout(slot.1)) };
+            after(None);
+            // Keeps the compiler from fusing the two, which it could do only for inlined peers.
+            black_box(());
+            *slot = (peer.alloc(trace.layout(size)).unwrap(), size);
+            after(Some(slot.0));
+        }
+    }
+}
+
+impl<P: Peer> Drop for Churn<'_, P> {
+    fn drop(&mut self) {
+        for &(block, size) in &self.live {
+            // SAFETY: the slot holds a live block and its size.
+            unsafe { self.peer.free(block, self.trace.layout(size)) };
+        }
+    }
+}
+
+fn untouched<'a>(peer: impl Peer + 'a, trace: &'a Trace) -> Case<'a> {
+    let mut churn = Churn::warm(peer, trace);
+    case(move || churn.pass(|_| ()))
+}
+
+fn written<'a>(peer: impl Peer + 'a, trace: &'a Trace) -> Case<'a> {
+    let mut churn = Churn::new(peer, trace);
+    // SAFETY: every block has at least one byte.
+    let write = |block: NonNull<u8>| unsafe { block.write_volatile(1) };
+    case(move || churn.pass(|block| block.into_iter().for_each(write)))
+}
+
+/// Times `ours` and `peers` on `trace`, as a new row.
+fn row<'a, 't>(
+    table: &'t mut Table,
+    title: &str,
+    trace: &Trace,
+    ours: Case<'a>,
+    peers: Vec<Case<'a>>,
+) -> &'t mut Table {
+    table.row(title, compare(title, trace.operations(), once(ours).chain(peers)))
+}
+
+pub fn table() -> Table {
+    let mut table = Table::new(UNIT, &NAMES);
+    let (small, tensor, few) = (&Trace::small(10_000), &Trace::tensor(), &Trace::small(100));
+    let unlocked = |trace| with_all_peers!(CAPACITY, identity, |peer| untouched(peer, trace));
+    let (heap, arena) = (|| local(Heap::new(CAPACITY)), peers::shared(CAPACITY));
+
+    row(&mut table, SMALL, small, untouched(heap(), small), unlocked(small))
+        .at_most(0.7, &["mimalloc"]);
+
+    let ours = untouched(Ours(arena.cache()), small);
+    row(&mut table, "Small blocks, a cache", small, ours, unlocked(small))
+        .at_most(0.7, &["mimalloc"]);
+
+    let peers = with_all_peers!(CAPACITY, locked, |peer| untouched(peer, small));
+    let ours = untouched(Ours(&arena), small);
+    row(&mut table, "Small blocks, `Arena` and locked peers", small, ours, peers)
+        .at_most(0.6, &["talc"]);
+
+    let peers = with_all_peers!(CAPACITY, identity, |peer| written(peer, small));
+    row(&mut table, "Small blocks, each written to", small, written(heap(), small), peers);
+
+    let mut memory = Box::new_uninit_slice(64 << 10);
+    let peers = with_peers!(Region::anonymous(memory.len()), identity, |peer| untouched(peer, few));
+    let ours = untouched(local(Ok(Slice::new(&mut memory))), few);
+    row(&mut table, "100 small blocks in a 64 KiB `Slice`", few, ours, peers);
+
+    row(&mut table, TENSOR, tensor, untouched(heap(), tensor), unlocked(tensor))
+        .at_most(0.7, &["rlsf"]);
+
+    let ours = untouched(local(Shm::new(CAPACITY)), tensor);
+    row(&mut table, "Tensors on `Shm`", tensor, ours, unlocked(tensor)).at_most(0.7, &["rlsf"]);
+    table
+}
+
+pub fn scaling() -> Table {
+    let mut table = Table::new(UNIT, &NAMES);
+    for live in [1000, 10_000, 100_000, 1_000_000] {
+        let trace = &Trace::small(live);
+        let ours = untouched(local(Heap::new(CAPACITY)), trace);
+        let peers = with_all_peers!(CAPACITY, identity, |peer| untouched(peer, trace));
+        row(&mut table, &format!("{live} live small blocks"), trace, ours, peers);
+    }
+    table
+}
+
+/// Something that replays `trace` and gives the 99.9th percentile of its operations' times.
+fn percentile<'a>(peer: impl Peer + 'a, trace: &'a Trace) -> Box<dyn FnMut() -> f64 + 'a> {
+    let mut churn = Churn::warm(peer, trace);
+    let mut stamps = vec![Instant::now(); trace.operations()];
+    Box::new(move || {
+        for _ in 0..3 {
+            stamps.clear();
+            churn.pass(|_| stamps.push(Instant::now()));
+        }
+        let mut times: Vec<_> = stamps.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let rank = times.len() * 999 / 1000;
+        times.select_nth_unstable(rank).1.as_nanos() as f64
+    })
+}
+
+pub fn tail() -> Table {
+    let mut table = Table::new("99.9th percentile, ns", &NAMES);
+    for (title, trace) in [("Small blocks", &Trace::small(10_000)), ("Tensors", &Trace::tensor())] {
+        let mut cases = with_all_peers!(CAPACITY, identity, |peer| percentile(peer, trace));
+        cases.insert(0, percentile(local(Heap::new(CAPACITY)), trace));
+        let mut rounds = vec![Vec::new(); cases.len()];
+        for _ in 0..5 {
+            cases.iter_mut().zip(&mut rounds).for_each(|(case, times)| times.push(case()));
+        }
+        table.row(title, rounds.into_iter().map(median).collect()).at_most(1.0, &["talc", "rlsf"]);
+    }
+    table
+}
