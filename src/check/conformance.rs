@@ -9,6 +9,9 @@ use core::{ops::Range, ptr::NonNull};
 use super::{Violation, ViolationKind as Kind, pattern::Pattern};
 use crate::{BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind};
 
+/// The bytes at each end of a granule that are written and checked.
+const EDGE: usize = 64 << 10;
+
 /// Checks that a new store keeps the contract of [`BackingStore`].
 ///
 /// ```
@@ -19,9 +22,9 @@ use crate::{BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind}
 /// ```
 ///
 /// It moves the store, asks it for bookkeeping memory, and commits, decommits and recommits single
-/// granules and runs of them between live neighbours. It uses at most 32 granules at each end of
-/// the region, and fewer if they are large, so any capacity is quick. Give the store at least eight
-/// granules, and try a capacity that ends inside one.
+/// granules and runs of them between live neighbours. So that any size is quick, it uses 4 to 32
+/// granules at each end of the region, and up to 64 KiB at each end of a granule. Give the store at
+/// least eight granules, and try a capacity that ends inside one.
 ///
 /// A store whose committed memory cannot be accessed crashes the test.
 ///
@@ -112,6 +115,29 @@ impl<S: BackingStore> Suite<S> {
         granules.start * self.granule..end
     }
 
+    /// The parts of granule `index` that are used.
+    fn edges(&self, index: usize) -> impl Iterator<Item = Range<usize>> {
+        let Range { start, end } = self.bytes(index..index + 1);
+        let head_end = end.min(start + EDGE);
+        [start..head_end, head_end.max(end.saturating_sub(EDGE))..end].into_iter()
+    }
+
+    /// # Safety
+    ///
+    /// Granule `index` is committed.
+    unsafe fn write(&self, index: usize, pattern: Pattern) {
+        // SAFETY: committed memory is writable.
+        self.edges(index).for_each(|edge| unsafe { pattern.write(self.region.cast(), edge) });
+    }
+
+    /// # Safety
+    ///
+    /// Granule `index` is committed, and its edges are initialised.
+    unsafe fn mismatch(&self, index: usize, pattern: Pattern) -> Option<usize> {
+        // SAFETY: committed memory is readable.
+        self.edges(index).find_map(|edge| unsafe { pattern.mismatch(self.region.cast(), edge) })
+    }
+
     /// Commits `granules`, unless a refused `decommit` has left one committed.
     fn commit(&mut self, granules: Range<usize>) -> Result<(), Violation> {
         if granules.is_empty() || self.committed.range(granules.clone()).next().is_some() {
@@ -120,25 +146,24 @@ impl<S: BackingStore> Suite<S> {
         let range = self.bytes(granules.clone());
         let call = format!("commit({range:?})");
         // SAFETY: these are whole granules, none committed, of a store that the suite owns.
-        let result = unsafe { self.store.commit(range.clone()) };
+        let result = unsafe { self.store.commit(range) };
         self.verify(&call)?;
         let Ok(contents) = result.inspect_err(|&error| self.refusal = Some(error)) else {
             return Ok(());
         };
-        if contents == Contents::Zeroed && !self.exposed {
-            // SAFETY: the range is committed, and the store says that it is initialised.
-            if let Some(offset) = unsafe { Pattern::Zeros.mismatch(self.region.cast(), range) } {
-                return fail(
-                    Kind::NotZeroed,
-                    format!("{call} claims zeros, but byte {offset} is set"),
-                );
-            }
-        }
         for index in granules {
+            if contents == Contents::Zeroed
+                && !self.exposed
+                // SAFETY: the granule is committed, and the store says that it is initialised.
+                && let Some(offset) = unsafe { self.mismatch(index, Pattern::Zeros) }
+            {
+                let message = format!("{call} claims zeros, but byte {offset} is set");
+                return fail(Kind::NotZeroed, message);
+            }
             let pattern = Pattern::Noise(self.commits);
             self.commits += 1;
             // SAFETY: the granule is committed.
-            unsafe { pattern.write(self.region.cast(), self.bytes(index..index + 1)) };
+            unsafe { self.write(index, pattern) };
             self.committed.insert(index, pattern);
         }
         self.verify(&format!("writing to the range of {call}"))
@@ -161,9 +186,9 @@ impl<S: BackingStore> Suite<S> {
         if error.kind() == ErrorKind::Unsupported && self.can(Capabilities::DECOMMIT) {
             return fail(Kind::InvalidStore, format!("the store claims DECOMMIT, but {error}"));
         }
-        for (&index, pattern) in kept.range(granules) {
+        for (&index, &pattern) in kept.range(granules) {
             // SAFETY: after a failure the range is still committed, with any contents.
-            unsafe { pattern.write(self.region.cast(), self.bytes(index..index + 1)) };
+            unsafe { self.write(index, pattern) };
         }
         self.committed = kept;
         Ok(())
@@ -225,10 +250,9 @@ impl<S: BackingStore> Suite<S> {
         if core::mem::replace(&mut self.exposed, exposed) && !exposed {
             return fail(Kind::InvalidStore, format!("{call} cleared EXPOSED"));
         }
-        for (&index, pattern) in &self.committed {
-            let range = self.bytes(index..index + 1);
+        for (&index, &pattern) in &self.committed {
             // SAFETY: the granule is committed, and was filled then.
-            if let Some(offset) = unsafe { pattern.mismatch(self.region.cast(), range) } {
+            if let Some(offset) = unsafe { self.mismatch(index, pattern) } {
                 return fail(
                     Kind::ContentsLost,
                     format!("{call} changed byte {offset}, outside it"),
