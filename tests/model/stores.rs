@@ -68,7 +68,13 @@ fn tiny_slices_are_refused_or_satisfy_the_model() {
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use stowage::backends::{Anon, Shm, Swap, TmpFile};
+    use std::ptr::NonNull;
+
+    use stowage::{
+        Error,
+        backends::{Anon, Shm, Swap, TmpFile},
+        share::{Driver, Registered},
+    };
 
     use super::*;
     use crate::common::{disk_dir, ram_dir};
@@ -83,6 +89,15 @@ mod linux {
         check_store(6, |capacity| Shm::new(capacity).unwrap());
     }
 
+    #[cfg(target_pointer_width = "64")]
+    #[test]
+    fn stores_conform_past_4_gib() {
+        let capacity = (5 << 30) + 1234;
+        conformance(Anon::new(capacity).unwrap()).unwrap();
+        conformance(Shm::new(capacity).unwrap()).unwrap();
+        conformance(Swap::new_in(disk_dir().path(), capacity).unwrap()).unwrap();
+    }
+
     #[test]
     fn prefaulted_shm_with_larger_granules_satisfies_the_model() {
         let make = |capacity| Shm::new(capacity).unwrap().prefault().unwrap();
@@ -90,6 +105,22 @@ mod linux {
         for granule in [16 * KIB, 64 * KIB] {
             run_suite(2, |capacity, run| run(Audited::new(make(capacity), granule)));
         }
+    }
+
+    #[test]
+    fn a_store_registered_with_a_driver_satisfies_the_model() {
+        struct Idle;
+
+        impl Driver for Idle {
+            fn register(&mut self, _: NonNull<[u8]>) -> Result<u64, Error> {
+                Ok(0x8000_0000)
+            }
+
+            fn unregister(&mut self, _: NonNull<[u8]>) {}
+        }
+
+        // SAFETY: this device never touches the region.
+        check_store(3, |len| unsafe { Registered::new(Shm::new(len).unwrap(), Idle) }.unwrap());
     }
 
     #[test]

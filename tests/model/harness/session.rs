@@ -44,7 +44,7 @@ impl<'s, 'a> Session<'s, 'a> {
         self.verify();
         let stats = self.subject.stats();
         assert_eq!((stats.live, stats.largest_free), (0, self.largest_when_empty));
-        let aligned = self.store().region().addr().get() % self.min_align.max(256) == 0;
+        let aligned = self.store().region().addr().get().is_multiple_of(self.min_align.max(256));
         if self.tables == 0 && aligned {
             assert_eq!(stats.largest_free, stats.capacity, "the whole capacity does not fit");
         }
