@@ -184,14 +184,13 @@ unsafe fn lock(pages: NonNull<[u8]>) -> Result<(), Error> {
     let (start, len) = (pages.as_ptr().cast(), pages.len());
     // Locking on fault checks the limit without first filling memory.
     // SAFETY: locking mapped pages changes no contents.
-    let locked =
-        match sys::call("mlock", || unsafe { mm::mlock_with(start, len, MlockFlags::ONFAULT) }) {
-            // SAFETY: as above.
-            Err(error) if sys::is_missing(&error) => {
-                sys::call("mlock", || unsafe { mm::mlock(start, len) })
-            }
-            locked => locked,
-        };
+    let on_fault = || unsafe { mm::mlock_with(start, len, MlockFlags::ONFAULT) };
+    // SAFETY: as above.
+    let at_once = || unsafe { mm::mlock(start, len) };
+    let locked = match sys::call("mlock", on_fault) {
+        Err(error) if sys::is_missing(&error) => sys::call("mlock", at_once),
+        locked => locked,
+    };
     locked.map_err(|error| match error.errno() {
         Some(errno) if sys::failed_with(&error, &[Errno::NOMEM, Errno::PERM]) => {
             let cause = "RLIMIT_MEMLOCK is too low; raise it, or prefault without locking";

@@ -41,9 +41,10 @@ fn main() -> ExitCode {
 #[cfg(target_os = "linux")]
 fn run(path: Option<&std::path::Path>) -> Result<()> {
     let Some(path) = path else { return tour::run(&source::generate()) };
-    let name_file = |error: &dyn std::fmt::Display| format!("{}: {error}", path.display());
-    let file = std::fs::read(path).map_err(|error| name_file(&error))?;
-    tour::run(&source::parse(&file).map_err(|error| name_file(&error))?)
+    let name = path.display();
+    let file = std::fs::read(path).map_err(|error| format!("{name}: {error}"))?;
+    let sources = source::parse(&file);
+    tour::run(&sources.map_err(|error| format!("{name} is not a valid safetensors file: {error}"))?)
 }
 
 #[cfg(not(target_os = "linux"))]

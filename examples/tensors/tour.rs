@@ -3,9 +3,8 @@
 use std::{
     env,
     hash::{DefaultHasher, Hasher},
-    io,
+    io::{self, Write},
     path::PathBuf,
-    ptr::NonNull,
     time::Instant,
 };
 
@@ -25,8 +24,8 @@ pub fn run(sources: &[Source]) -> Result<()> {
     let tour = Tour { sources, bytes };
 
     let expected = checksum(sources.iter().map(|source| &*source.bytes));
-    println!("{} tensors, {bytes} bytes, checksum {expected:016x}", sources.len());
-    println!("swap directory: {}\n", swap_dir.display());
+    writeln!(io::stdout(), "{} tensors, {bytes} bytes, checksum {expected:016x}", sources.len())?;
+    writeln!(io::stdout(), "swap directory: {}\n", swap_dir.display())?;
     print_row([
         "store",
         "bytes",
@@ -35,7 +34,7 @@ pub fn run(sources: &[Source]) -> Result<()> {
         "on disk",
         "time",
         "checksum",
-    ]);
+    ])?;
 
     tour.visit("Slice", Slice::new(&mut Box::new_uninit_slice(capacity)), stay, no_file)?;
     tour.visit("Heap", Heap::new(capacity)?, stay, no_file)?;
@@ -45,8 +44,8 @@ pub fn run(sources: &[Source]) -> Result<()> {
     tour.visit("TmpFile", TmpFile::new(capacity)?, stay, on_disk)?;
     tour.visit("Swap", swap, Swap::evict, Swap::storage_bytes)?;
 
-    println!("\nResident is RAM and page cache, before and after evicting. Only Swap evicts.");
-    println!("Every store gave back every tensor unchanged.");
+    writeln!(io::stdout(), "\nResident is the tensors' RAM and page cache. Only Swap evicts.")?;
+    writeln!(io::stdout(), "Every store gave back every tensor unchanged.")?;
     Ok(())
 }
 
@@ -77,11 +76,11 @@ impl Tour<'_> {
         }
         let norms: Vec<_> = tensors.iter().map(Tensor::norm).collect();
 
-        let before = resident(store.region())?;
+        let before = resident(&tensors)?;
         for tensor in &tensors {
             evict(store, tensor.bytes())?;
         }
-        let after = resident(store.region())?;
+        let after = resident(&tensors)?;
 
         // An evicted tensor is where it always was. Reading it is all that it takes to get it back.
         let checksum = checksum(tensors.iter().map(Tensor::bytes));
@@ -94,7 +93,7 @@ impl Tour<'_> {
             &mebibytes(on_disk(store)?),
             &format!("{} ms", time.as_millis()),
             &format!("{checksum:016x}"),
-        ]);
+        ])?;
 
         for ((tensor, norm), source) in tensors.iter().zip(norms).zip(self.sources) {
             if tensor.bytes() != &*source.bytes || tensor.norm().total_cmp(&norm).is_ne() {
@@ -167,15 +166,19 @@ fn no_file<S>(_: &S) -> std::result::Result<u64, Error> {
     Ok(0)
 }
 
-/// The bytes of `region` that the kernel has in RAM, page cache included.
-fn resident(region: NonNull<[u8]>) -> io::Result<u64> {
+/// The bytes of the pages under `tensors` that the kernel has in RAM, page cache included.
+fn resident<A: Allocator>(tensors: &[Tensor<A>]) -> io::Result<u64> {
+    let blocks = tensors.iter().map(Tensor::bytes).filter(|bytes| !bytes.is_empty());
+    let ends = blocks.map(<[u8]>::as_ptr_range).map(|block| (block.start, block.end));
+    let Some((start, end)) = ends.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) else { return Ok(0) };
+
     // SAFETY: the call touches no memory.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let lead = region.addr().get() % page;
-    let (first, len) = (region.cast::<u8>().as_ptr().wrapping_sub(lead), lead + region.len());
+    let first = start.wrapping_sub(start.addr() % page);
+    let len = end.addr() - first.addr();
     let mut pages = vec![0_u8; len.div_ceil(page)];
-    // SAFETY: `pages` has a byte for each page, and the region is not accessed.
-    if unsafe { libc::mincore(first.cast(), len, pages.as_mut_ptr()) } != 0 {
+    // SAFETY: `pages` has a byte for each page, and the tensors are not accessed.
+    if unsafe { libc::mincore(first.cast_mut().cast(), len, pages.as_mut_ptr()) } != 0 {
         return Err(io::Error::last_os_error());
     }
     Ok(pages.iter().map(|state| u64::from(state & 1)).sum::<u64>() * page as u64)
@@ -191,6 +194,9 @@ fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
-fn print_row([store, bytes, before, after, disk, time, checksum]: [&str; 7]) {
-    println!("{store:<8}{bytes:>11}{before:>17}{after:>16}{disk:>12}{time:>10}  {checksum}");
+fn print_row([store, bytes, before, after, disk, time, checksum]: [&str; 7]) -> io::Result<()> {
+    writeln!(
+        io::stdout(),
+        "{store:<8}{bytes:>11}{before:>17}{after:>16}{disk:>12}{time:>10}  {checksum}"
+    )
 }

@@ -64,7 +64,7 @@ fn a_file_grows_once_its_size_limit_is_raised() {
 fn a_lock_limit_is_a_typed_error() {
     alone(|| {
         let dir = common::ram_dir();
-        for limit in [64 * KIB, 0] {
+        for limit in [32 * KIB, 0] {
             let (anon, shm) = (Anon::new(MIB).unwrap(), Shm::new(MIB).unwrap());
             let file = TmpFile::new_in(dir.path(), MIB).unwrap();
             set_limit(libc::RLIMIT_MEMLOCK, limit as _);

@@ -1,7 +1,7 @@
 //! What the stores cost in RAM and in page faults.
 
 use stowage::{
-    Arena, Bookkeeping, Buffer, ErrorKind,
+    Arena, BackingStore, Bookkeeping, Buffer, Error, ErrorKind,
     backends::{Anon, Shm, TmpFile},
 };
 
@@ -77,11 +77,31 @@ fn a_zeroed_buffer_is_not_touched_and_trim_gives_ram_back() {
 /// The page faults of allocating and writing a first frame in `store`.
 fn first_frame_faults(store: AnyStore) -> u64 {
     let arena = Arena::new(store).unwrap();
+    let capacity = arena.stats().capacity;
     arena.trim().unwrap();
     let before = page_faults();
-    let blocks = [24, 1000, 20_000, 500_000].map(|len| reserve(&arena, len).unwrap());
+    let blocks = [24, 1000, capacity / 50, capacity / 2].map(|len| reserve(&arena, len).unwrap());
     blocks.into_iter().for_each(|mut block| fill(&mut block, 1));
     page_faults() - before
+}
+
+type Hold<S> = fn(S) -> Result<S, Error>;
+
+fn check_prefault_and_lock<S: BackingStore + 'static>(
+    make: impl Fn(usize) -> Result<S, Error>,
+    prefault: Hold<S>,
+    lock: Hold<S>,
+) {
+    let locked = || common::proc_field("/proc/self/status", "VmLck") as usize * KIB;
+    // The locked store and its tables must fit in the 64 KiB that older systems allow.
+    let small = common::page_size().max(32 * KIB);
+    for (hold, capacity, locks) in [(prefault, 4 * MIB, 0), (lock, small, small)] {
+        // This also brings in the code and the stack that the second run needs.
+        assert!(first_frame_faults(Box::new(make(capacity).unwrap())) > 0);
+        let store = make(capacity).and_then(hold).unwrap();
+        assert_eq!(locked(), locks);
+        assert_eq!((first_frame_faults(Box::new(store)), locked()), (0, 0));
+    }
 }
 
 #[test]
@@ -90,24 +110,10 @@ fn a_first_frame_takes_no_page_fault_after_prefault_or_lock() {
     // Alone, because a fork by another test would make every private page fault once more.
     alone(|| {
         let dir = common::ram_dir();
-        let (anon, shm) = (|| Anon::new(MIB).unwrap(), || Shm::new(MIB).unwrap());
-        let file = || TmpFile::new_in(dir.path(), MIB).unwrap();
-        // These also bring in the code and the stack that the others need.
-        let lazy: [AnyStore; 3] = [Box::new(anon()), Box::new(shm()), Box::new(file())];
-        assert!(lazy.map(first_frame_faults).iter().all(|&faults| faults > 0));
-
-        let held: [AnyStore; 6] = [
-            Box::new(anon().prefault().unwrap()),
-            Box::new(shm().prefault().unwrap()),
-            Box::new(file().prefault().unwrap()),
-            Box::new(anon().lock().unwrap()),
-            Box::new(shm().lock().unwrap()),
-            Box::new(file().lock().unwrap()),
-        ];
-        let locked = || common::proc_field("/proc/self/status", "VmLck") as usize * KIB;
-        assert_eq!(locked(), 3 * MIB);
-        assert_eq!(held.map(first_frame_faults), [0; 6]);
-        assert_eq!(locked(), 0);
+        check_prefault_and_lock(Anon::new, Anon::prefault, Anon::lock);
+        check_prefault_and_lock(Shm::new, Shm::prefault, Shm::lock);
+        let file = |capacity| TmpFile::new_in(dir.path(), capacity);
+        check_prefault_and_lock(file, TmpFile::prefault, TmpFile::lock);
     });
 }
 

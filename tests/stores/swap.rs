@@ -84,11 +84,9 @@ fn a_block_that_is_cached_but_not_mapped_leaves_ram_too() {
         let arena = arena(4 * MIB);
         let mut block = reserve(&arena, 4 * MIB).unwrap();
         fill(&mut block, 9);
+        let start = block.as_mut_ptr().cast();
         // SAFETY: the file keeps the contents of a shared mapping.
-        assert_eq!(
-            unsafe { libc::madvise(block.as_mut_ptr().cast(), 4 * MIB, libc::MADV_DONTNEED) },
-            0
-        );
+        assert_eq!(unsafe { libc::madvise(start, 4 * MIB, libc::MADV_DONTNEED) }, 0);
         let part = &block[MIB..MIB + 300_000];
         arena.store().evict(part).unwrap();
         assert_eq!(resident(part), 0);

@@ -18,6 +18,10 @@ use crate::{
 };
 
 const CAPACITY: usize = 256 * KIB;
+/// What fits, with its tables, in the 64 KiB that older systems allow a user to lock.
+const LOCKABLE: usize = 32 * KIB;
+
+type Stored<S> = fn(&S) -> Result<u64, Error>;
 
 /// The error that a run met. Only one call fails in a run, so a second try must work.
 #[derive(Default)]
@@ -35,10 +39,11 @@ impl Run {
     fn live<S: BackingStore>(
         &self,
         make: impl Fn() -> Result<S, Error>,
-        stored: Option<fn(&S) -> Result<u64, Error>>,
+        stored: Option<Stored<S>>,
         page: impl Fn(&S, &[u8]),
     ) {
         let arena = self.step(|| Arena::new(make()?));
+        let capacity = arena.stats().capacity.min(CAPACITY);
         let zeroed = |len| {
             let block = || Buffer::<u8, _>::zeroed_in(len, &arena);
             let block = self.step(|| block().map_err(|_| arena.last_error().unwrap()));
@@ -52,7 +57,7 @@ impl Run {
             assert!((committed..=committed + 16 * KIB).contains(&stored), "{stored}, {committed}");
         };
 
-        let (mut first, mut second) = (zeroed(70_000), zeroed(130_000));
+        let (mut first, mut second) = (zeroed(capacity / 4 + 100), zeroed(capacity / 2));
         first.fill(1);
         second.fill(2);
         page(arena.store(), &second);
@@ -61,7 +66,7 @@ impl Run {
         drop(second);
         self.step(|| arena.trim());
         check_accounts();
-        drop(zeroed(130_000));
+        drop(zeroed(capacity / 2));
         assert!(all_are(&first, 1));
 
         drop(first);
@@ -69,7 +74,7 @@ impl Run {
         check_accounts();
         let trims = arena.store().capabilities().contains(Capabilities::DECOMMIT);
         assert_eq!((arena.stats().live, arena.stats().committed == 0), (0, trims));
-        drop(zeroed(CAPACITY));
+        drop(zeroed(capacity));
     }
 }
 
@@ -124,7 +129,7 @@ fn sweep(dir: fn() -> tempfile::TempDir, expected: &str, life: impl Fn(&Run, &Pa
 fn anon_survives_each_fault() {
     sweep(common::ram_dir, "mmap madvise munmap mlock", |run, _| {
         run.live(|| Anon::new(4 * MIB), None, |_, _| ());
-        run.live(|| Anon::new(CAPACITY)?.lock(), None, |_, _| ());
+        run.live(|| Anon::new(LOCKABLE)?.lock(), None, |_, _| ());
     });
 }
 
@@ -138,7 +143,7 @@ fn shm_survives_each_fault() {
 #[test]
 fn locked_shm_survives_each_fault() {
     sweep(common::ram_dir, "mlock fallocate madvise", |run, _| {
-        run.live(|| Shm::new(CAPACITY)?.lock(), None, |_, _| ());
+        run.live(|| Shm::new(LOCKABLE)?.lock(), None, |_, _| ());
     });
 }
 
