@@ -166,7 +166,7 @@ impl Shape {
     }
 
     /// The alignment that the tensor's start needs, for its elements and for its aligned pitches.
-    pub(super) fn start_align(&self) -> usize {
+    pub(crate) fn start_align(&self) -> usize {
         self.aligns.iter().fold(self.dtype.align(), |align, log| align.max(1 << log))
     }
 
