@@ -107,6 +107,7 @@ impl Mapping {
     /// # Safety
     ///
     /// `range` lies in one block that the caller owns exclusively, and any bytes are valid in it.
+    #[cfg(feature = "alloc")]
     pub(crate) unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {
         self.check_process("discard")?;
         let granule = self.granule();
