@@ -1,18 +1,22 @@
 //! Properties that need a second run or an exact figure.
 
-use std::mem::MaybeUninit;
+use std::{alloc::Layout, mem::MaybeUninit};
 
 use proptest::{collection::vec, prelude::*};
 use stowage::{
-    BackingStore, Builder, LocalArena,
+    BackingStore, Buffer, Builder, LocalArena,
     backends::{Heap, Slice},
     check::{Calls, Failing, Faults, Model, Op},
 };
 
 use crate::{GEOMETRIES, KIB, capacities, check, harness::Simulated};
 
+fn bytes(size: usize) -> Layout {
+    Layout::array::<u8>(size).unwrap()
+}
+
 fn allocate(size: usize) -> Op {
-    Op::Allocate { layout: std::alloc::Layout::array::<u8>(size).unwrap(), zeroed: true }
+    Op::Allocate { layout: bytes(size), zeroed: true }
 }
 
 /// Applies `ops` up to the first refusal. Returns how many that was, and the capacity they needed.
@@ -48,6 +52,41 @@ fn a_workload_fits_again_in_the_capacity_that_it_needed() {
                 assert!(done == ops.len() && needed <= capacity);
                 assert_eq!(run(needed, ops).0, done, "refused in {needed} bytes");
             }
+        });
+    }
+}
+
+/// Sizes of every scale seldom fit a gap exactly or miss by one unit. A few nearby ones do so often.
+#[test]
+fn blocks_that_nearly_fit_their_gaps_satisfy_the_model() {
+    for (geometry, unit) in GEOMETRIES.into_iter().zip([16, 16, 256]) {
+        let layouts = (1..12_usize, 0..2_usize)
+            .prop_map(move |(units, short)| bytes(KIB + units * unit - short * (unit - 1)));
+        let op = (0..4, any::<u8>(), layouts, any::<bool>()).prop_map(
+            |(call, block, layout, zeroed)| {
+                let (block, extra) = (usize::from(block), 0);
+                match call {
+                    0 => Op::Allocate { layout, zeroed },
+                    1 => Op::Free { block, extra },
+                    _ => Op::Resize { block, extra, layout, zeroed },
+                }
+            },
+        );
+        let capacity = *geometry.start()..geometry.start() + 8 * KIB;
+        check(16, (capacity, vec(op, 300)), |(capacity, ops)| {
+            // One block takes all but the end of the region, so that the others run into it.
+            let ballast = capacity.saturating_sub(16 * KIB);
+            let arena = LocalArena::new(Simulated::new(capacity, 4 * KIB)).unwrap();
+            let _ballast = Buffer::<u8, _>::zeroed_in(ballast, &arena).unwrap();
+            let mut model = Model::new(&arena);
+            for op in ops {
+                model.apply(op).unwrap();
+                let ends = model
+                    .blocks()
+                    .map(|block| arena.offset_of(block.as_ptr()).unwrap() + block.len());
+                assert!(ends.max().unwrap_or(0) <= capacity, "a block ends past the region");
+            }
+            arena.verify().unwrap();
         });
     }
 }
