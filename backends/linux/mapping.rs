@@ -51,6 +51,9 @@ pub(crate) struct Mapping {
     pub(super) residency: Residency,
     /// Whether a failed punch may have left old bytes in an uncommitted granule.
     pub(super) stale_holes: AtomicBool,
+    /// Whether a discard has ever left committed granules without storage.
+    #[cfg(feature = "alloc")]
+    pub(super) discard_failed: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -124,6 +127,8 @@ impl Mapping {
             capabilities: AtomicU32::new(0),
             residency: Residency::Lazy,
             stale_holes: AtomicBool::new(false),
+            #[cfg(feature = "alloc")]
+            discard_failed: AtomicBool::new(false),
         })
     }
 

@@ -101,8 +101,8 @@ impl Mapping {
     /// # Errors
     ///
     /// When the storage could not be reserved again. The arena still counts it as committed and
-    /// would hand it out, so the block must be neither touched nor freed until
-    /// [`reserve`](Self::reserve) has succeeded on `range`. If that never happens, leak the block.
+    /// would hand it out, so the block must be neither touched nor freed until another
+    /// `discard` of `range` has succeeded. If that never happens, leak the block.
     ///
     /// # Safety
     ///
@@ -113,18 +113,19 @@ impl Mapping {
         let granule = self.granule();
         let inner = range.start.next_multiple_of(granule)..range.end / granule * granule;
         let nothing = range.start..range.start;
-        if inner.is_empty() || !self.capabilities().contains(Capabilities::DECOMMIT) {
-            return Ok(nothing);
-        }
-        // A limit that has dropped since the commit would refuse the new reservation.
-        if inner.end as u64 > file::size_limit() {
+        // A size limit that has dropped since the commit would refuse the new reservation.
+        let may_punch = self.capabilities().contains(Capabilities::DECOMMIT)
+            && inner.end as u64 <= file::size_limit();
+        // After a failure this may be the retry, which has to reserve even if it cannot punch.
+        if inner.is_empty() || !(may_punch || self.discard_failed.load(SeqCst)) {
             return Ok(nothing);
         }
         // A failed punch may still have freed a part.
-        let punched = self.punch(inner.clone());
+        let punched = may_punch && self.punch(inner.clone()).is_ok();
         // SAFETY: the caller gives up the contents.
-        unsafe { self.reserve(inner.clone()) }?;
-        Ok(if punched.is_ok() { inner } else { nothing })
+        let reserved = unsafe { self.reserve(inner.clone()) };
+        reserved.inspect_err(|_| self.discard_failed.store(true, SeqCst))?;
+        Ok(if punched { inner } else { nothing })
     }
 
     /// Reserves the storage of `range`, which may overwrite it with zeros.
@@ -132,7 +133,7 @@ impl Mapping {
     /// # Safety
     ///
     /// Nothing else uses `range`, and its contents do not matter.
-    pub(crate) unsafe fn reserve(&self, range: Range<usize>) -> Result<(), Error> {
+    unsafe fn reserve(&self, range: Range<usize>) -> Result<(), Error> {
         self.check_process("commit")?;
         file::reserve(self.fd(), range.start as u64..range.end as u64)
     }

@@ -102,6 +102,26 @@ fn a_range_whose_reservation_is_in_doubt_is_committed_again_and_zeroed() {
 }
 
 #[test]
+fn a_retried_discard_succeeds_only_by_reserving() {
+    alone(|| {
+        let arena = Arena::new(Swap::new_in(common::disk_dir().path(), 4 * MIB).unwrap()).unwrap();
+        let pager = stowage::pager::Pager::new(8 * MIB).unwrap();
+        let mut block = pager.track(Buffer::<u8, _>::zeroed_in(4 * MIB, &arena).unwrap());
+        let full =
+            |call: &Call, _| (call.name == "fallocate" && !is_punch(call)).then_some(libc::ENOSPC);
+        assert_eq!(inject(full, || block.discard()).0.unwrap_err().kind(), ErrorKind::StorageFull);
+
+        let usual = common::set_limit(libc::RLIMIT_FSIZE, 0);
+        let retried = block.discard();
+        common::set_limit(libc::RLIMIT_FSIZE, usual);
+        assert_eq!(retried.unwrap_err().kind(), ErrorKind::FileSizeLimit);
+
+        block.discard().unwrap();
+        assert!(arena.store().storage_bytes().unwrap() >= 4 * MIB as u64);
+    });
+}
+
+#[test]
 fn a_commit_that_fails_half_way_holds_no_storage() {
     alone(|| {
         let arena = Arena::new(Swap::new_in(common::disk_dir().path(), 80 * MIB).unwrap()).unwrap();
