@@ -23,7 +23,8 @@ use crate::{
 ///
 /// One loan can serve several jobs, so that one's output is the next one's input. A loan that is
 /// dropped or forgotten leaves its block allocated for good, since the peer may still write it. A
-/// tensor that owns its store is dropped as usual.
+/// tensor that owns its store is dropped as usual. A [`Bump`](crate::Bump) takes all its blocks back
+/// when it is reset, so the peer must be done by then.
 ///
 /// ```
 /// use stowage::{Arena, backends::Shm, share::Loan, tensor::Tensor};

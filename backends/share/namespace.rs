@@ -108,6 +108,11 @@ impl Namespace {
         let cause = "no process has made this name in this namespace";
         let span = Span::whole(fd.map_err(explain(ErrorKind::NotFound, cause))?, usize::MAX)?;
         span.require(Access::FILE, "open a name")?;
+        // Names are predictable, so a stranger could have made this one writable for all.
+        if !is_ours(span.as_fd())? {
+            let cause = "the object is another user's; have its owner send the span instead";
+            return Err(Error::new(ErrorKind::PermissionDenied, "open a name", cause));
+        }
         Ok(span)
     }
 
@@ -182,10 +187,13 @@ fn open_directory(flags: OFlags) -> Result<OwnedFd, Error> {
 fn reclaim(path: &ShortPath) -> Result<bool, Error> {
     let object = match path.open(OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
-        Err(error) if sys::failed_with(&error, &[Errno::ACCESS, Errno::LOOP]) => return Ok(false),
+        // Anyone can put a file, a symbolic link or a socket in the directory.
+        Err(error) if sys::failed_with(&error, &[Errno::ACCESS, Errno::LOOP, Errno::NXIO]) => {
+            return Ok(false);
+        }
         opened => opened?,
     };
-    if call("fstat", || fs::fstat(&object))?.st_uid != geteuid().as_raw() {
+    if !is_ours(object.as_fd())? {
         return Ok(false);
     }
     match call("flock", || fs::flock(&object, FlockOperation::NonBlockingLockExclusive)) {
@@ -202,6 +210,10 @@ fn reclaim(path: &ShortPath) -> Result<bool, Error> {
 /// Removes the name of `object`, unless it has lost it: `path` may then be someone else's.
 fn unlink(path: &ShortPath, object: BorrowedFd<'_>) -> Result<(), Error> {
     if is_linked(object)? { call("unlink", || fs::unlink(path.as_str())) } else { Ok(()) }
+}
+
+fn is_ours(object: BorrowedFd<'_>) -> Result<bool, Error> {
+    Ok(call("fstat", || fs::fstat(object))?.st_uid == geteuid().as_raw())
 }
 
 fn is_linked(object: BorrowedFd<'_>) -> Result<bool, Error> {

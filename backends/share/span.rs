@@ -152,7 +152,7 @@ impl<F: AsFd> Span<F> {
     /// the file has shrunk, and the errors of `pread`.
     pub fn read_at(&self, at: usize, target: &mut [u8]) -> Result<(), Error> {
         let part = self.part(at, target.len(), Access::READ, "pread")?;
-        part.transfer("pread", |done, offset| io::pread(&part, &mut target[done..], offset))
+        part.transfer("pread", |done, offset| io::pread(part, &mut target[done..], offset))
     }
 
     /// Writes `source` at `at` bytes into the span, and leaves the file position alone.
@@ -167,7 +167,7 @@ impl<F: AsFd> Span<F> {
         file::check_size_limit(part.offset + part.len as u64, "pwrite")?;
         // Writing past the end of a file that has shrunk would grow it again.
         Span::new(part.fd, part.offset, part.len)?;
-        part.transfer("pwrite", |done, offset| io::pwrite(&part, &source[done..], offset))
+        part.transfer("pwrite", |done, offset| io::pwrite(part, &source[done..], offset))
     }
 
     /// Opens a descriptor with a file position of its own, placed at the span's start, for a service

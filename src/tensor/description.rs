@@ -121,7 +121,7 @@ impl Description {
         if self.shape.dtype() != T::DTYPE {
             return refuse(ErrorKind::InvalidData, "the description has another element type");
         }
-        if (address + range.start) % T::DTYPE.align() != 0 {
+        if !(address + range.start).is_multiple_of(T::DTYPE.align()) {
             return refuse(ErrorKind::Misaligned, "the offset does not suit the element type");
         }
         Ok(range)

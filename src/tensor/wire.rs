@@ -17,7 +17,7 @@ const KIND_SPAN: u8 = 1;
 const KIND_TENSOR: u8 = 2;
 
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "there is no heap to box it in")]
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 pub(crate) enum Message {
     /// A range of the descriptor that travels with the message.
     Span {

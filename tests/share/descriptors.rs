@@ -91,10 +91,8 @@ fn reopened_descriptors_have_positions_of_their_own() {
     assert_eq!(&again, b"abcd");
     assert_eq!(loans.map(|loan| loan.reclaim().to_vec()), [b"abcd", b"wxyz"]);
     // SAFETY: the call touches no memory.
-    assert_eq!(
-        unsafe { libc::fcntl(spans[0].as_fd().as_raw_fd(), libc::F_GETFD) },
-        libc::FD_CLOEXEC
-    );
+    let flags = unsafe { libc::fcntl(spans[0].as_fd().as_raw_fd(), libc::F_GETFD) };
+    assert_eq!(flags, libc::FD_CLOEXEC);
 }
 
 #[test]

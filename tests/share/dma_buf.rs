@@ -69,6 +69,9 @@ fn stores_hold_an_arena_or_one_tensor(mut first: DmaBuf, second: DmaBuf) {
 fn exercise(make: fn(usize) -> Result<DmaBuf, Error>) {
     guards_reach_the_bytes_that_an_importer_sees(make(LEN).unwrap());
     stores_hold_an_arena_or_one_tensor(make(LEN).unwrap(), make(LEN).unwrap());
+    // SAFETY: no device uses the buffer, so the CPU's view needs no syncing.
+    let store = unsafe { make(common::MIB).unwrap().into_store() }.unwrap();
+    stowage::check::conformance(store).unwrap();
 }
 
 #[test]

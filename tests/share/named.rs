@@ -153,6 +153,38 @@ fn an_owner_that_lost_its_name_leaves_the_next_owner_alone() {
 }
 
 #[test]
+fn a_link_in_an_objects_place_is_neither_followed_nor_removed() {
+    let id = unique_job();
+    let (job, registry) = (Namespace::new(&id).unwrap(), Registry::new());
+    allocate(&registry, &job, "w").unwrap();
+    let (path, target) = (objects(&id)[0].path(), tempfile::NamedTempFile::new().unwrap());
+    registry.clear();
+    std::os::unix::fs::symlink(target.path(), &path).unwrap();
+    let results = (Namespace::new(&id), allocate(&registry, &job, "w"), first_byte(&job, "w"));
+    fs::remove_file(path).unwrap();
+    assert!(results.0.is_ok());
+    assert_eq!(kind(results.1), ErrorKind::AlreadyExists);
+    assert_eq!(results.2.unwrap_err().errno(), Some(libc::ELOOP));
+}
+
+#[test]
+#[ignore = "needs root, to give an object to another user"]
+fn another_users_object_is_neither_opened_nor_reclaimed() {
+    let id = unique_job();
+    let (job, registry) = (Namespace::new(&id).unwrap(), Registry::new());
+    allocate(&registry, &job, "w").unwrap();
+    let path = objects(&id)[0].path();
+    registry.clear();
+    fs::write(&path, "unlocked").unwrap();
+    let given = std::os::unix::fs::chown(&path, Some(65534), None);
+    let results = (Namespace::new(&id), allocate(&registry, &job, "w"), first_byte(&job, "w"));
+    fs::remove_file(path).unwrap();
+    assert!(given.is_ok() && results.0.is_ok());
+    assert_eq!(kind(results.1), ErrorKind::AlreadyExists);
+    assert_eq!(kind(results.2), ErrorKind::PermissionDenied);
+}
+
+#[test]
 fn a_forked_child_does_not_remove_its_parents_names() {
     common::alone(|| {
         let (job, registry) = (Namespace::new(&unique_job()).unwrap(), Registry::new());
