@@ -163,17 +163,20 @@ impl<S: BackingStore> Bump<S> {
         self.cursor.set(self.region.address() + offset);
     }
 
-    /// Moves the cursor past `skip` bytes and `size` more, if they are committed, and returns the
-    /// offset of the latter.
+    /// Moves the cursor past `size` bytes at the next multiple of `align`, if they are committed,
+    /// and returns their offset.
     #[inline]
-    fn advance(&self, skip: usize, size: usize, fill: Fill) -> Option<usize> {
-        let cursor = self.cursor.get();
-        // A layout's padding and size cannot overflow together.
-        if skip + size > self.end.get() - cursor {
+    fn advance(&self, size: usize, align: usize, fill: Fill) -> Option<usize> {
+        // Each allocation waits for the one before, so the steps from cursor to cursor are few.
+        let (cursor, mask) = (self.cursor.get(), align - 1);
+        let address = cursor.wrapping_add(mask) & !mask;
+        let next = address.wrapping_add(size);
+        // A layout's padding and size cannot overflow together, so this difference is exact.
+        if next.wrapping_sub(cursor) > self.end.get() - cursor {
             return None;
         }
-        self.cursor.set(cursor + skip + size);
-        let start = cursor + skip - self.region.address();
+        self.cursor.set(next);
+        let start = address - self.region.address();
         let block = start..start + size;
         if fill == Fill::Zeros {
             let zeros = self.dirty.get().clamp(block.start, block.end)..block.end;
@@ -240,7 +243,7 @@ impl<S: BackingStore> Bump<S> {
 impl<S: BackingStore> RawAlloc for Bump<S> {
     #[inline]
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
-        match self.advance(padding(self.cursor.get(), layout.align()), layout.size(), fill) {
+        match self.advance(layout.size(), layout.align(), fill) {
             // SAFETY: the offset is not past committed memory.
             Some(offset) => Some(unsafe { self.region.pointer(offset) }),
             None => self.alloc_committing(layout, fill),
@@ -273,7 +276,7 @@ impl<S: BackingStore> RawAlloc for Bump<S> {
         }
         let more = new.size() - old.size();
         while self.is_latest(block, old.size()) {
-            if self.advance(0, more, fill).is_some() {
+            if self.advance(more, 1, fill).is_some() {
                 return true;
             }
             if self.commit(more).is_none() {

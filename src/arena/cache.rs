@@ -52,7 +52,7 @@ impl<S: BackingStore, L: RawMutex> Arena<S, L> {
     #[inline]
     pub fn cache(&self) -> Cache<'_, S, L> {
         let engine = &self.engine;
-        let stacks = UnsafeCell::new(Stacks::new(CacheSlots::EMPTY, engine.plan.stack_depth()));
+        let stacks = UnsafeCell::new(Stacks::new(CacheSlots::new(engine.plan.stack_depth())));
         Cache { arena: self, region: engine.region, classes: engine.classes, stacks }
     }
 }

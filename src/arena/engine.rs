@@ -128,6 +128,7 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
     }
 
     /// Allocates a block that has no class.
+    #[inline(never)]
     pub(super) fn alloc_run(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
         if layout.size() == 0 {
             return Some(dangling(layout));
@@ -138,6 +139,7 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
     }
 
     /// Frees a block that has no class.
+    #[inline(never)]
     pub(super) fn free_run(&self, offset: usize, size: usize) {
         if size != 0 {
             self.freeing(|state| state.ledger.release(offset, size));

@@ -40,7 +40,8 @@ pub(super) trait RawAlloc {
     /// # Safety
     ///
     /// `block` is live and has the layout `old`.
-    #[inline]
+    // Out of line, so that a collection's `push` stays small enough to be inlined.
+    #[inline(never)]
     unsafe fn resize(
         &self,
         block: NonNull<u8>,

@@ -32,7 +32,7 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
             if let Some(offset) = self.locked(&mut pop) {
                 return Some(offset);
             }
-            if let Ok(slab) = self.place(class.slab_size(), align, Fill::Any, Search::Quick) {
+            if let Ok(slab) = self.place_cold(class.slab_size(), align, Fill::Any, Search::Quick) {
                 return self.locked(|state| {
                     state.ledger.add_slab(class, slab);
                     pop(state)
@@ -55,7 +55,7 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
 
     #[cold]
     fn recover(&self, size: usize, align: usize, fill: Fill, first: Error) -> Result<usize, Error> {
-        let place = |search| self.place(size, align, fill, search);
+        let place = |search| self.place_cold(size, align, fill, search);
         let mut result = Err(first);
         if first == OUT_OF_SPACE {
             self.drain();
@@ -71,7 +71,19 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
         result
     }
 
-    #[inline]
+    /// [`place`](Self::place), without another copy of its code.
+    #[inline(never)]
+    fn place_cold(
+        &self,
+        size: usize,
+        align: usize,
+        fill: Fill,
+        search: Search,
+    ) -> Result<usize, Error> {
+        self.place(size, align, fill, search)
+    }
+
+    #[inline(always)]
     fn place(&self, size: usize, align: usize, fill: Fill, search: Search) -> Result<usize, Error> {
         let placed = self.locked(|State { ledger, .. }| {
             let offset = ledger.allocate(size, align, search)?;

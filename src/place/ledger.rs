@@ -64,6 +64,7 @@ impl Ledger {
     #[inline]
     pub(crate) fn release(&mut self, offset: usize, size: usize) {
         self.live -= size;
+        let over_retention = self.over_retention();
         let ids = match &mut self.space {
             Space::Runs(runs) => one(runs.release(offset - self.origin, size)),
             Space::Bitmap(bitmap) => {
@@ -71,7 +72,9 @@ impl Ledger {
                 ALL
             }
         };
-        self.note_freed(ids);
+        if over_retention {
+            self.note_surplus(ids);
+        }
     }
 
     /// Resizes a block in place, unless it is in a slab or its neighbour is in the way.
@@ -84,8 +87,8 @@ impl Ledger {
         };
         let Some(freed) = freed else { return false };
         self.live = self.live - old + new;
-        if new < old {
-            self.note_freed(freed);
+        if new < old && self.over_retention() {
+            self.note_surplus(freed);
         }
         true
     }
@@ -98,24 +101,29 @@ impl Ledger {
         }
     }
 
-    /// Fills `blocks` from existing slabs as far as they go, and returns how many it found.
-    pub(super) fn take_blocks(&mut self, class: Class, blocks: &mut [usize]) -> usize {
+    /// Fills `slots` with blocks from existing slabs as far as they go, and returns their number.
+    pub(super) fn take_blocks<'a>(
+        &mut self,
+        class: Class,
+        slots: impl Iterator<Item = &'a mut usize>,
+    ) -> usize {
         let Space::Runs(runs) = &mut self.space else { return 0 };
-        let count = runs.take_blocks(class, blocks);
-        blocks[..count].iter_mut().for_each(|offset| *offset += self.origin);
+        let count = runs.take_blocks(class, self.origin, slots);
         self.live += count * class.size();
         count
     }
 
-    pub(super) fn release_blocks(&mut self, class: Class, blocks: &[usize]) {
-        for &offset in blocks {
+    pub(super) fn release_blocks(&mut self, class: Class, blocks: impl Iterator<Item = usize>) {
+        for offset in blocks {
             let Space::Runs(runs) = &mut self.space else {
                 self.release(offset, class.size());
                 continue;
             };
             self.live -= class.size();
-            if let Some(id) = runs.release_block(class, offset - self.origin) {
-                self.note_freed(one(id));
+            if let Some(id) = runs.release_block(class, offset - self.origin)
+                && self.over_retention()
+            {
+                self.note_surplus(one(id));
             }
         }
     }
@@ -169,10 +177,8 @@ impl Ledger {
     }
 
     #[inline]
-    fn note_freed(&mut self, ids: Range<usize>) {
-        if self.idle() > self.retention {
-            self.note_surplus(ids);
-        }
+    fn over_retention(&self) -> bool {
+        self.idle() > self.retention
     }
 
     #[cold]

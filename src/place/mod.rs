@@ -14,6 +14,7 @@ mod runs;
 mod slabs;
 mod stacks;
 mod table;
+mod tags;
 #[cfg(feature = "check")]
 mod verify;
 

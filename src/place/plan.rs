@@ -169,7 +169,7 @@ impl Plan {
     pub(crate) unsafe fn build(&self, memory: NonNull<[u8]>) -> (Ledger, Stacks<Table<usize>>) {
         // SAFETY: the caller's contract is the same.
         let cutter = &mut unsafe { Cutter::new(memory) };
-        let stacks = Stacks::new(cutter.cut(CLASSES * self.stack_depth()), self.stack_depth());
+        let stacks = Stacks::new(cutter.cut(CLASSES * self.stack_depth()));
         let commits = Commits::new(cutter, self.capacity, self.granule);
         let (address, room) = (self.address + self.origin(), self.room(self.capacity));
         let space = if self.tier.runs {

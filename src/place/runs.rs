@@ -2,8 +2,8 @@
 //!
 //! - Everything from `top` on is free, and is used only when no freed run fits.
 //! - A free run is in the bin of its length, and touches neither another free run nor the top.
-//! - The first and last tags of a free run are its node. Every tag of a slab is its node with
-//!   [`SLAB`] set. All other tags are 0.
+//! - The first and last units of a free run are tagged with its node, and so is every unit of a
+//!   slab. No other unit is.
 
 use core::ops::Range;
 
@@ -11,14 +11,14 @@ use super::{
     padding,
     pool::{Node, NodeId, Pool},
     stacks::CLASSES,
-    table::{Cutter, Table, table_bytes},
+    table::{Cutter, table_bytes},
+    tags::Tags,
 };
 
 pub(super) const UNIT: usize = 256;
-pub(super) const SLAB: u32 = 1 << 31;
 
-/// With at most one free run per live one, this keeps node ids clear of [`SLAB`].
-const MAX_LIVE_RUNS: u32 = 1 << 29;
+/// A live run accounts for at most two nodes: its own if it is a slab, and a free run's.
+const MAX_LIVE_RUNS: u32 = Tags::MAX_NODES / 4;
 
 /// Lengths below 64 units have a bin each. Above, each power of two has 32.
 #[inline]
@@ -28,7 +28,7 @@ pub(super) const fn bin_of(units: usize) -> NodeId {
 }
 
 pub(super) struct Runs {
-    pub(super) tags: Table<u32>,
+    pub(super) tags: Tags,
     /// The list heads are the bins, then each class's slabs that have a free block.
     pub(super) pool: Pool,
     pub(super) bins: NodeId,
@@ -51,26 +51,26 @@ impl Runs {
         (units, bins, bins as usize + CLASSES + units / 3 * 2 + 2)
     }
 
-    pub(super) const fn bytes(len: usize) -> usize {
+    pub(super) fn bytes(len: usize) -> usize {
         let (tags, _, nodes) = Self::dimensions(len);
-        table_bytes::<u32>(tags) + table_bytes::<Node>(nodes)
+        Tags::bytes(tags) + table_bytes::<Node>(nodes)
     }
 
     pub(super) fn new(cutter: &mut Cutter, address: usize, len: usize) -> Self {
         let (tags, bins, nodes) = Self::dimensions(len);
         let pool = Pool::new(cutter, bins + CLASSES as NodeId, nodes);
-        let tags = cutter.cut(tags);
+        let tags = Tags::new(cutter, tags);
         Self { tags, pool, bins, occupied: [0; 16], top: 0, live_runs: 0, address, len }
     }
 
     /// The table bytes that can have been touched while blocks stayed below `reach`.
     pub(super) fn bytes_in_use(&self, reach: usize) -> usize {
-        table_bytes::<u32>(reach.div_ceil(UNIT)) + table_bytes::<Node>(self.pool.used as usize)
+        Tags::bytes(reach.div_ceil(UNIT)) + table_bytes::<Node>(self.pool.used as usize)
     }
 
     /// Tries the first `probes` runs of each bin, smallest first, and then the top. A bin whose
     /// runs are all long enough ends the search at once, so one or two bins are usually visited.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(
         &mut self,
         size: usize,
@@ -102,7 +102,7 @@ impl Runs {
             return None;
         }
         if start > self.top {
-            self.add_run(self.top..start);
+            self.add_padding(self.top..start);
         }
         self.top = start + units;
         self.live_runs += 1;
@@ -128,66 +128,84 @@ impl Runs {
     }
 
     /// Takes `units` out of the free run `id`, and keeps what is left on either side.
-    #[inline]
+    #[inline(always)]
     fn carve(&mut self, id: NodeId, units: Range<usize>) {
-        let run = self.remove_run(id);
+        let run = self.unbin(id);
+        self.tags.set_run(run.start, 0);
         if run.start < units.start {
-            self.add_run(run.start..units.start);
+            self.add_padding(run.start..units.start);
         }
         if units.end < run.end {
-            self.add_run(units.end..run.end);
+            // The rest keeps the node, so its last tag stays right.
+            self.tags.set_run(units.end, id);
+            self.bin(id, units.end..run.end);
+        } else {
+            self.tags.set_run(run.end - 1, 0);
+            self.pool.recycle(id);
         }
     }
 
-    #[inline]
-    fn add_run(&mut self, run: Range<usize>) -> NodeId {
+    /// Makes a free run of the units that were skipped to align a block.
+    #[cold]
+    fn add_padding(&mut self, run: Range<usize>) {
         let id = self.pool.take();
-        let bin = bin_of(run.end - run.start);
-        self.pool.link(bin, id, run.start as u32, (run.end - run.start) as u32);
-        self.occupied[bin as usize / 64 % 16] |= 1 << (bin % 64);
-        self.tags[run.start] = id;
-        self.tags[run.end - 1] = id;
-        id
+        self.tag_and_bin(id, run);
     }
 
-    #[inline]
-    fn remove_run(&mut self, id: NodeId) -> Range<usize> {
+    #[inline(always)]
+    fn tag_and_bin(&mut self, id: NodeId, run: Range<usize>) {
+        self.tags.set_run(run.start, id);
+        self.tags.set_run(run.end - 1, id);
+        self.bin(id, run);
+    }
+
+    #[inline(always)]
+    fn bin(&mut self, id: NodeId, run: Range<usize>) {
+        let bin = bin_of(run.end - run.start);
+        self.occupied[bin as usize / 64 % 16] |= 1 << (bin % 64);
+        self.pool.link(bin, id, run.start as u32, (run.end - run.start) as u32);
+    }
+
+    /// Takes a free run out of its bin. Its node and tags are left to the caller.
+    #[inline(always)]
+    fn unbin(&mut self, id: NodeId) -> Range<usize> {
         let Node { start, free, prev, next } = self.pool.unlink(id);
         let emptied = (prev < self.bins) & (next == 0);
         self.occupied[prev as usize / 64 % 16] &= !(u64::from(emptied) << (prev % 64));
-        self.pool.recycle(id);
-        let run = start as usize..start as usize + free as usize;
-        self.tags[run.start] = 0;
-        self.tags[run.end - 1] = 0;
-        run
-    }
-
-    /// The free run that begins or ends at `unit`.
-    #[inline]
-    pub(super) fn run_at(&self, unit: usize) -> Option<NodeId> {
-        self.tags.get(unit).copied().filter(|tag| tag.cast_signed() > 0)
+        start as usize..start as usize + free as usize
     }
 
     /// Frees a block, and returns the id of the free run that it is now part of.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release(&mut self, offset: usize, size: usize) -> usize {
         self.live_runs -= 1;
         self.free_units(offset / UNIT..(offset + size).div_ceil(UNIT))
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_units(&mut self, mut run: Range<usize>) -> usize {
-        let (left, right) = (self.run_at(run.start.wrapping_sub(1)), self.run_at(run.end));
+        let (left, right) = (self.tags.run(run.start.wrapping_sub(1)), self.tags.run(run.end));
         if let Some(left) = left {
-            run.start = self.remove_run(left).start;
+            self.tags.set_run(run.start - 1, 0);
+            run.start = self.unbin(left).start;
         }
-        if let Some(right) = right {
-            run.end = self.remove_run(right).end;
-        } else if run.end == self.top {
-            self.top = run.start;
-            return 0;
-        }
-        self.add_run(run) as usize
+        let id = match right {
+            Some(right) => {
+                self.tags.set_run(run.end, 0);
+                run.end = self.unbin(right).end;
+                left.into_iter().for_each(|left| self.pool.recycle(left));
+                right
+            }
+            None if run.end == self.top => {
+                left.into_iter().for_each(|left| self.pool.recycle(left));
+                self.tags.set_run(run.start, 0);
+                self.top = run.start;
+                return 0;
+            }
+            None => left.unwrap_or_else(|| self.pool.take()),
+        };
+        self.tag_and_bin(id, run);
+        id as usize
     }
 
     /// Resizes a block in place, and returns the id of the free run that may have grown.
@@ -203,7 +221,7 @@ impl Runs {
             self.top = new_end;
         } else if new_end > old_end {
             let fits = |&id: &NodeId| self.pool[id].free as usize >= new_end - old_end;
-            self.carve(self.run_at(old_end).filter(fits)?, old_end..new_end);
+            self.carve(self.tags.run(old_end).filter(fits)?, old_end..new_end);
         }
         Some(0)
     }
@@ -218,7 +236,7 @@ impl Runs {
         (first..ids.end.min(self.pool.used as usize)).find_map(|id| {
             let Node { start, free, .. } = self.pool[id as NodeId];
             let start = start as usize;
-            (self.run_at(start) == Some(id as NodeId))
+            (self.tags.run(start) == Some(id as NodeId))
                 .then(|| (start * UNIT..(start + free as usize) * UNIT, id + 1))
         })
     }

@@ -3,10 +3,12 @@
 //! A slab is in its class's list exactly while it has a free block, and turns back into a free run
 //! as soon as all of them are. Its blocks fill its units exactly.
 
+use core::ops::Range;
+
 use super::{
     pool::NodeId,
-    runs::{Runs, SLAB, UNIT},
-    stacks::Class,
+    runs::{Runs, UNIT},
+    stacks::{CLASSES, Class},
 };
 
 impl Class {
@@ -17,6 +19,25 @@ impl Class {
 
     pub(crate) const fn slab_size(self) -> usize {
         self.slab_blocks() * self.size()
+    }
+
+    /// The units of a slab at `offset`.
+    pub(super) const fn slab_units(self, offset: usize) -> Range<usize> {
+        offset / UNIT..(offset + self.slab_size()) / UNIT
+    }
+
+    /// `bytes / self.size()` for whole blocks of a slab, by multiplication.
+    #[inline]
+    fn blocks_in(self, bytes: usize) -> u32 {
+        const RECIPROCALS: [u16; CLASSES] = {
+            let (mut table, mut index) = ([0; CLASSES], 0);
+            while index < CLASSES {
+                table[index] = (1_u16 << 15).div_ceil(index as u16 + 1);
+                index += 1;
+            }
+            table
+        };
+        (bytes as u32 * u32::from(RECIPROCALS[self.index()])) >> 19
     }
 
     pub(super) const fn all_free(self) -> u32 {
@@ -32,34 +53,41 @@ impl Runs {
     /// The slab that holds `offset`. A small block that found no room for a slab has none.
     #[inline]
     pub(super) fn slab_at(&self, offset: usize) -> Option<NodeId> {
-        self.tags[offset / UNIT].checked_sub(SLAB)
+        self.tags.slab(offset / UNIT)
     }
 
     /// Turns the live run at `offset` into a slab of free blocks.
     pub(super) fn add_slab(&mut self, class: Class, offset: usize) {
         let id = self.pool.take();
         self.pool.link(self.slab_list(class), id, (offset / UNIT) as u32, class.all_free());
-        self.tags[offset / UNIT..][..class.slab_size() / UNIT].fill(id | SLAB);
+        self.tags.set_slab(class.slab_units(offset), Some(id));
     }
 
-    /// Fills `blocks` from the class's slabs as far as they go, and returns how many it found.
-    pub(super) fn take_blocks(&mut self, class: Class, blocks: &mut [usize]) -> usize {
+    /// Fills `slots` with `origin` plus the offsets of free blocks, as far as the class's slabs go,
+    /// and returns how many it found. They fall, so that a stack hands them out rising.
+    pub(super) fn take_blocks<'a>(
+        &mut self,
+        class: Class,
+        origin: usize,
+        mut slots: impl Iterator<Item = &'a mut usize>,
+    ) -> usize {
         let mut count = 0;
-        while count < blocks.len() {
-            let Some(id) = self.pool.list(self.slab_list(class)).next() else { break };
+        loop {
+            let Some(id) = self.pool.list(self.slab_list(class)).next() else { return count };
             let slab = &mut self.pool[id];
-            let (start, mut free) = (slab.start as usize * UNIT, slab.free);
-            while free != 0 && count < blocks.len() {
-                blocks[count] = start + free.trailing_zeros() as usize * class.size();
-                free &= free - 1;
+            let (start, mut free) = (origin + slab.start as usize * UNIT, slab.free);
+            while let Some(index) = free.checked_ilog2() {
+                let Some(slot) = slots.next() else {
+                    slab.free = free;
+                    return count;
+                };
+                *slot = start + index as usize * class.size();
+                free ^= 1 << index;
                 count += 1;
             }
-            slab.free = free;
-            if free == 0 {
-                self.pool.unlink(id);
-            }
+            slab.free = 0;
+            self.pool.unlink(id);
         }
-        count
     }
 
     /// Frees a small block. If that frees a run, returns its id.
@@ -70,7 +98,7 @@ impl Runs {
         };
         let slab = self.pool[id];
         let start = slab.start as usize * UNIT;
-        let free = slab.free | 1 << ((offset - start) as u32 / class.size() as u32);
+        let free = slab.free | 1 << class.blocks_in(offset - start);
         if slab.free == 0 {
             self.pool.link(self.slab_list(class), id, slab.start, free);
         } else if free != class.all_free() {
@@ -78,7 +106,7 @@ impl Runs {
         } else {
             self.pool.unlink(id);
             self.pool.recycle(id);
-            self.tags[start / UNIT..][..class.slab_size() / UNIT].fill(0);
+            self.tags.set_slab(class.slab_units(start), None);
             return Some(self.release(start, class.slab_size()));
         }
         None

@@ -8,7 +8,7 @@ use core::{
     ops::{Deref, DerefMut},
 };
 
-use super::Ledger;
+use super::{Ledger, Table};
 
 pub(super) const CLASSES: usize = 64;
 pub(super) const MAX_DEPTH: usize = 64;
@@ -43,22 +43,33 @@ impl Class {
 pub(crate) struct Classes {
     /// One less than the least alignment.
     min_mask: usize,
-    /// One less than the greatest alignment that has classes.
-    max_mask: usize,
+    /// The same, or all ones if no layout has a class.
+    round_mask: usize,
+    /// The greatest alignment that has classes.
+    max_align: usize,
 }
 
 impl Classes {
     /// Classes for alignments up to `max_align`. If that is 1, no layout has a class.
     pub(super) fn new(min_align: usize, max_align: usize) -> Self {
-        Self { min_mask: min_align.max(STEP) - 1, max_mask: max_align - 1 }
+        let min_mask = min_align.max(STEP) - 1;
+        let round_mask = if min_mask < max_align { min_mask } else { usize::MAX };
+        Self { min_mask, round_mask, max_align }
     }
 
     /// The class of `layout`, unless it is empty, large or highly aligned.
     #[inline]
     pub(crate) fn of(self, layout: Layout) -> Option<Class> {
-        let mask = self.align(layout.align()) - 1;
-        let last = layout.size().wrapping_sub(1) | mask;
-        (last < CLASSES * STEP && mask <= self.max_mask).then_some(Class(last / STEP))
+        let mut last = layout.size().wrapping_sub(1) | self.round_mask;
+        if layout.align() > STEP {
+            cold_path();
+            last |= if layout.align() <= self.max_align { layout.align() - 1 } else { usize::MAX };
+        }
+        if last >= CLASSES * STEP {
+            cold_path();
+            return None;
+        }
+        Some(Class(last / STEP))
     }
 
     /// The alignment that a request for `align` gets.
@@ -82,11 +93,40 @@ impl Classes {
     }
 }
 
+/// Moves the calling branch out of the straight line.
+#[cold]
+#[inline]
+fn cold_path() {}
+
+/// The room for a set of stacks.
+pub(crate) trait Slots: DerefMut<Target = [usize]> {
+    /// The number of slots that may be used.
+    #[inline]
+    fn end(&self) -> usize {
+        self.len()
+    }
+}
+
+impl Slots for Table<usize> {}
+
 /// The room for a cache's stacks, which it holds inline.
-pub(crate) struct CacheSlots([usize; CLASSES * MAX_DEPTH]);
+pub(crate) struct CacheSlots {
+    end: usize,
+    slots: [usize; CLASSES * MAX_DEPTH],
+}
 
 impl CacheSlots {
-    pub(crate) const EMPTY: Self = Self([0; CLASSES * MAX_DEPTH]);
+    #[inline]
+    pub(crate) fn new(depth: usize) -> Self {
+        Self { end: CLASSES * depth, slots: [0; CLASSES * MAX_DEPTH] }
+    }
+}
+
+impl Slots for CacheSlots {
+    #[inline]
+    fn end(&self) -> usize {
+        self.end
+    }
 }
 
 impl Deref for CacheSlots {
@@ -94,69 +134,73 @@ impl Deref for CacheSlots {
 
     #[inline]
     fn deref(&self) -> &[usize] {
-        &self.0
+        &self.slots
     }
 }
 
 impl DerefMut for CacheSlots {
     #[inline]
     fn deref_mut(&mut self) -> &mut [usize] {
-        &mut self.0
+        &mut self.slots
     }
 }
 
 /// A stack of offsets for each class.
+///
+/// The stacks are interleaved: level `n` of a class is slot `n * CLASSES + class`. So one bounds
+/// check finds an empty or a full stack, and shallow stacks touch few pages.
 pub(crate) struct Stacks<M> {
-    lens: [u32; CLASSES],
-    depth: usize,
+    /// Each class's first unused slot.
+    tops: [u32; CLASSES],
     slots: M,
 }
 
-impl<M: DerefMut<Target = [usize]>> Stacks<M> {
+impl<M: Slots> Stacks<M> {
     #[inline]
-    pub(crate) fn new(slots: M, depth: usize) -> Self {
-        Self { lens: [0; CLASSES], depth, slots }
+    pub(crate) fn new(slots: M) -> Self {
+        Self { tops: core::array::from_fn(|class| class as u32), slots }
     }
 
     #[inline]
     pub(crate) fn pop(&mut self, class: Class) -> Option<usize> {
-        let len = self.lens[class.index()].checked_sub(1)?;
-        self.lens[class.index()] = len;
-        Some(self.slots[class.index() * self.depth + len as usize])
+        let top = self.tops[class.index()].wrapping_sub(CLASSES as u32);
+        let offset = *self.slots.get(top as usize)?;
+        self.tops[class.index()] = top;
+        Some(offset)
     }
 
     /// Returns whether there was room.
     #[inline]
     pub(crate) fn push(&mut self, class: Class, offset: usize) -> bool {
-        let len = self.lens[class.index()];
-        let room = (len as usize) < self.depth;
-        if room {
-            self.lens[class.index()] = len + 1;
-            self.slots[class.index() * self.depth + len as usize] = offset;
+        let top = self.tops[class.index()];
+        if top as usize >= self.slots.end() {
+            return false;
         }
-        room
+        self.slots[top as usize] = offset;
+        self.tops[class.index()] = top + CLASSES as u32;
+        true
+    }
+
+    /// The number of blocks that move to or from the ledger at a time.
+    fn batch(&self) -> usize {
+        self.slots.end() / CLASSES / 2
     }
 
     /// Pops a block, after refilling an empty stack from the ledger's slabs.
     pub(crate) fn pop_refilling(&mut self, class: Class, ledger: &mut Ledger) -> Option<usize> {
-        if self.lens[class.index()] == 0 {
-            let batch = &mut self.slots[class.index() * self.depth..][..self.depth / 2];
-            let count = ledger.take_blocks(class, batch);
-            // Consecutive allocations then get rising addresses.
-            batch[..count].reverse();
-            self.lens[class.index()] = count as u32;
-        }
-        self.pop(class)
+        self.pop(class).or_else(|| {
+            let batch = self.batch();
+            let slots = self.slots[class.index()..].iter_mut().step_by(CLASSES).take(batch);
+            self.tops[class.index()] += (ledger.take_blocks(class, slots) * CLASSES) as u32;
+            self.pop(class)
+        })
     }
 
-    /// Pushes a block, after giving the older half of a full stack back to the ledger.
+    /// Pushes a block, after giving half of a full stack back to the ledger.
     pub(crate) fn push_flushing(&mut self, class: Class, offset: usize, ledger: &mut Ledger) {
         while !self.push(class, offset) {
-            let half = self.depth / 2;
-            let stack = &mut self.slots[class.index() * self.depth..][..self.depth];
-            ledger.release_blocks(class, &stack[..half]);
-            stack.copy_within(half.., 0);
-            self.lens[class.index()] -= half as u32;
+            ledger.release_blocks(class, self.blocks(class).skip(self.batch()));
+            self.tops[class.index()] = (self.batch() * CLASSES + class.index()) as u32;
         }
     }
 
@@ -164,21 +208,25 @@ impl<M: DerefMut<Target = [usize]>> Stacks<M> {
     pub(crate) fn drain(&mut self, ledger: &mut Ledger) {
         for class in Class::all() {
             ledger.release_blocks(class, self.blocks(class));
+            self.tops[class.index()] = class.index() as u32;
         }
-        self.lens = [0; CLASSES];
     }
 
-    pub(super) fn blocks(&self, class: Class) -> &[usize] {
-        &self.slots[class.index() * self.depth..][..self.lens[class.index()] as usize]
+    fn len(&self, class: Class) -> usize {
+        self.tops[class.index()] as usize / CLASSES
+    }
+
+    pub(super) fn blocks(&self, class: Class) -> impl Iterator<Item = usize> {
+        (0..self.len(class)).map(move |level| self.slots[level * CLASSES + class.index()])
     }
 
     /// The bytes in all stacked blocks.
     pub(crate) fn bytes(&self) -> usize {
-        Class::all().map(|class| self.blocks(class).len() * class.size()).sum()
+        Class::all().map(|class| self.len(class) * class.size()).sum()
     }
 
     /// The size of the largest stacked block.
     pub(crate) fn largest(&self) -> usize {
-        Class::all().rfind(|&class| !self.blocks(class).is_empty()).map_or(0, Class::size)
+        Class::all().rfind(|&class| self.len(class) > 0).map_or(0, Class::size)
     }
 }

@@ -9,7 +9,7 @@ use super::{
     commits::Commits,
     ledger::Space,
     pool::NodeId,
-    runs::{self, Runs, SLAB, bin_of},
+    runs::{self, Runs, bin_of},
     stacks::CLASSES,
 };
 
@@ -53,7 +53,7 @@ impl Ledger {
     fn verify_stacks(&self, stacks: &Stacks<Table<usize>>, free: &[Range<usize>]) -> Verdict {
         let mut seen = BTreeSet::new();
         for class in Class::all() {
-            for &offset in stacks.blocks(class) {
+            for offset in stacks.blocks(class) {
                 ensure(seen.insert(offset), "a block is stacked twice")?;
                 ensure(!free.iter().any(|run| run.contains(&offset)), "a stacked block is free")?;
                 if let Space::Runs(runs) = &self.space
@@ -73,7 +73,8 @@ impl Ledger {
 
 impl Runs {
     fn verify(&self, reach: usize) -> Verdict {
-        ensure(self.top <= self.tags.len(), "the top is past the end")?;
+        let units = self.len.div_ceil(runs::UNIT);
+        ensure(self.top <= units, "the top is past the end")?;
         let (mut runs, mut run_tags) = (0, 0);
         for bin in 1..self.bins {
             let members = self.verified_list(bin)?;
@@ -83,25 +84,26 @@ impl Runs {
                 let (start, units) = (self.pool[id].start as usize, self.pool[id].free as usize);
                 ensure(bin_of(units) == bin, "a run is in the wrong bin")?;
                 ensure(start + units < self.top, "a free run reaches the top")?;
-                let ends = [self.run_at(start), self.run_at(start + units - 1)];
+                let ends = [self.tags.run(start), self.tags.run(start + units - 1)];
                 ensure(ends == [Some(id); 2], "a free run's tags are wrong")?;
-                ensure(self.run_at(start + units).is_none(), "two free runs touch")?;
+                ensure(self.tags.run(start + units).is_none(), "two free runs touch")?;
                 runs += 1;
                 run_tags += units.min(2);
             }
         }
 
+        let reached = units.min(reach.div_ceil(runs::UNIT));
+        let tagged = (0..reached).filter_map(|unit| self.tags.run(unit)).count();
+        ensure(tagged == run_tags, "a tag belongs to no free run")?;
+
         let (mut slabs, mut open_slabs) = (0, 0);
-        let tags = &self.tags[..reach.div_ceil(runs::UNIT).min(self.tags.len())];
-        for (unit, &tag) in tags.iter().enumerate().filter(|(_, tag)| **tag != 0) {
-            ensure(unit < self.top, "a tag is above the top")?;
-            if tag < SLAB {
-                run_tags = run_tags.checked_sub(1).ok_or("a tag belongs to no free run")?;
-            } else if self.pool[tag - SLAB].start as usize == unit {
+        for (unit, id) in (0..reached).filter_map(|unit| Some((unit, self.tags.slab(unit)?))) {
+            ensure(unit < self.top, "a slab is above the top")?;
+            if self.pool[id].start as usize == unit {
                 slabs += 1;
-                open_slabs += usize::from(self.pool[tag - SLAB].free != 0);
+                open_slabs += usize::from(self.pool[id].free != 0);
             } else {
-                ensure(unit > 0 && tags[unit - 1] == tag, "a tag belongs to no slab")?;
+                ensure(unit > 0 && self.tags.slab(unit - 1) == Some(id), "a tag has no slab")?;
             }
         }
 
@@ -111,8 +113,11 @@ impl Runs {
                 let slab = self.pool[id];
                 ensure(slab.free != 0, "a full slab is listed")?;
                 ensure(slab.free < class.all_free(), "an empty slab is kept")?;
-                let tags = &self.tags[slab.start as usize..][..class.slab_size() / runs::UNIT];
-                ensure(tags.iter().all(|&tag| tag == id | SLAB), "a slab's tags are wrong")?;
+                let mut units = class.slab_units(slab.start as usize * runs::UNIT);
+                ensure(
+                    units.all(|unit| self.tags.slab(unit) == Some(id)),
+                    "a slab's tags are wrong",
+                )?;
                 listed += 1;
             }
         }
