@@ -89,7 +89,10 @@ impl<'a, S: BackingStore, L: RawMutex> Cache<'a, S, L> {
     fn refill(&self, class: Class) -> Option<usize> {
         self.retrying(|| {
             self.arena.engine.supply_small(class, |state| {
-                self.stacks(|stacks| stacks.pop_refilling(class, &mut state.ledger))
+                self.stacks(|stacks| {
+                    state.stacks.pass_batch(class, stacks);
+                    stacks.pop_refilling(class, &mut state.ledger)
+                })
             })
         })
     }
@@ -97,7 +100,11 @@ impl<'a, S: BackingStore, L: RawMutex> Cache<'a, S, L> {
     #[cold]
     fn overflow(&self, class: Class, offset: usize) {
         self.arena.engine.freeing(|state| {
-            self.stacks(|stacks| stacks.push_flushing(class, offset, &mut state.ledger));
+            self.stacks(|stacks| {
+                // Blocks that one thread frees and another allocates then skip the slabs.
+                stacks.pass_batch(class, &mut state.stacks);
+                stacks.push_flushing(class, offset, &mut state.ledger);
+            });
         });
     }
 

@@ -204,6 +204,19 @@ impl<M: Slots> Stacks<M> {
         }
     }
 
+    /// Moves one batch to `other`, if this stack has that many blocks and the other has room.
+    pub(crate) fn pass_batch(&mut self, class: Class, other: &mut Stacks<impl Slots>) {
+        let batch = self.batch();
+        if self.len(class) >= batch && other.len(class) <= batch {
+            let span = batch * CLASSES;
+            self.tops[class.index()] -= span as u32;
+            let from = self.slots[self.tops[class.index()] as usize..].iter().step_by(CLASSES);
+            let to = other.slots[other.tops[class.index()] as usize..].iter_mut().step_by(CLASSES);
+            to.zip(from).take(batch).for_each(|(to, from)| *to = *from);
+            other.tops[class.index()] += span as u32;
+        }
+    }
+
     /// Gives every block back to the ledger.
     pub(crate) fn drain(&mut self, ledger: &mut Ledger) {
         for class in Class::all() {
