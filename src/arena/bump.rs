@@ -1,14 +1,9 @@
 //! The scratch allocator: a cursor that moves up through the region, and back at a scope's end.
 //!
-//! Everything below `committed` is committed. Everything from `dirty` and the cursor up to there is
-//! known to be zero.
+//! Committed memory is one stretch at the region's start. Whatever part of it is above both `dirty`
+//! and the cursor is known to be zero.
 
-use core::{
-    alloc::Layout, cell::Cell, fmt, marker::PhantomData, mem::ManuallyDrop, ops::Range,
-    ptr::NonNull,
-};
-
-use bytemuck::Zeroable;
+use core::{alloc::Layout, cell::Cell, fmt, ops::Range, ptr::NonNull};
 
 use super::{
     Stats,
@@ -18,7 +13,7 @@ use super::{
     supply::OUT_OF_SPACE,
     unwind::OnDrop,
 };
-use crate::{BackingStore, Buffer, Capabilities, Contents, Error, place::padding};
+use crate::{BackingStore, Capabilities, Contents, Error, place::padding};
 
 /// A scratch allocator over a store. It has no tables, and frees in bulk.
 ///
@@ -45,9 +40,10 @@ use crate::{BackingStore, Buffer, Capabilities, Contents, Error, place::padding}
 /// # Ok::<(), stowage::Error>(())
 /// ```
 pub struct Bump<S> {
-    /// The address of the first free byte.
+    /// The address before the first free byte. Each allocation waits for the one before, and in this
+    /// form the way from one cursor to the next is an `or` and an addition.
     cursor: Cell<usize>,
-    /// The address at which committed memory ends.
+    /// The address before the first uncommitted byte.
     end: Cell<usize>,
     region: Region,
     granule: usize,
@@ -70,8 +66,8 @@ impl<S: BackingStore> Bump<S> {
     pub fn new(store: S) -> Result<Self, Error> {
         let (region, granule) = Region::of(&store)?;
         Ok(Self {
-            cursor: Cell::new(region.address()),
-            end: Cell::new(region.address()),
+            cursor: Cell::new(region.address() - 1),
+            end: Cell::new(region.address() - 1),
             region,
             granule,
             reach: Cell::new(0),
@@ -81,12 +77,6 @@ impl<S: BackingStore> Bump<S> {
             in_store: Cell::new(false),
             store,
         })
-    }
-
-    /// Runs `work`, and then frees everything that it allocated from the scope.
-    #[inline]
-    pub fn scope<R>(&mut self, work: impl FnOnce(&mut Scope<'_, S>) -> R) -> R {
-        Scope { bump: self, life: PhantomData }.scope(work)
     }
 
     /// Frees every block. The memory stays committed until [`trim`](Self::trim).
@@ -109,7 +99,7 @@ impl<S: BackingStore> Bump<S> {
             return Ok(0);
         }
         // The store may allocate from here meanwhile, and must not be given what is going away.
-        self.end.set(self.region.address() + idle.start);
+        self.end.set(self.base() + idle.start);
         let restore = OnDrop(|| self.add_committed(idle.clone(), Contents::Unknown));
         self.region.unpoison(idle.clone());
         // SAFETY: these granules are committed and above every block.
@@ -144,39 +134,38 @@ impl<S: BackingStore> Bump<S> {
 
     region_methods!(|self| &self.store, self.region);
 
+    /// The cursor of an empty allocator.
     #[inline]
-    fn used(&self) -> usize {
-        self.cursor.get() - self.region.address()
+    fn base(&self) -> usize {
+        self.region.address() - 1
+    }
+
+    #[inline]
+    pub(super) fn used(&self) -> usize {
+        self.cursor.get() - self.base()
     }
 
     fn committed(&self) -> usize {
-        self.end.get() - self.region.address()
+        self.end.get() - self.base()
     }
 
     /// Moves the cursor back to `offset`.
     #[inline]
-    fn rewind(&self, offset: usize) {
+    pub(super) fn rewind(&self, offset: usize) {
         let used = self.used();
         self.reach.set(self.reach.get().max(used));
         self.dirty.set(self.dirty.get().max(used));
         self.region.poison(offset..used);
-        self.cursor.set(self.region.address() + offset);
+        self.cursor.set(self.base() + offset);
     }
 
     /// Moves the cursor past `size` bytes at the next multiple of `align`, if they are committed,
     /// and returns their offset.
     #[inline]
     fn advance(&self, size: usize, align: usize, fill: Fill) -> Option<usize> {
-        // Each allocation waits for the one before, so the steps from cursor to cursor are few.
-        let (cursor, mask) = (self.cursor.get(), align - 1);
-        let address = cursor.wrapping_add(mask) & !mask;
-        let next = address.wrapping_add(size);
-        // A layout's padding and size cannot overflow together, so this difference is exact.
-        if next.wrapping_sub(cursor) > self.end.get() - cursor {
-            return None;
-        }
-        self.cursor.set(next);
-        let start = address - self.region.address();
+        let before = self.cursor.get() | (align - 1);
+        self.cursor.set(before.checked_add(size).filter(|&last| last <= self.end.get())?);
+        let start = before - self.base();
         let block = start..start + size;
         if fill == Fill::Zeros {
             let zeros = self.dirty.get().clamp(block.start, block.end)..block.end;
@@ -192,7 +181,7 @@ impl<S: BackingStore> Bump<S> {
         if layout.size() == 0 {
             return Some(dangling(layout));
         }
-        self.commit(padding(self.cursor.get(), layout.align()) + layout.size())?;
+        self.commit(padding(self.cursor.get() + 1, layout.align()) + layout.size())?;
         self.alloc(layout, fill)
     }
 
@@ -222,7 +211,7 @@ impl<S: BackingStore> Bump<S> {
         if contents != Contents::Zeroed {
             self.dirty.set(span.end);
         }
-        self.end.set(self.region.address() + span.end);
+        self.end.set(self.base() + span.end);
         self.region.poison(span);
     }
 
@@ -236,7 +225,7 @@ impl<S: BackingStore> Bump<S> {
 
     #[inline]
     fn is_latest(&self, block: NonNull<u8>, size: usize) -> bool {
-        size != 0 && block.addr().get() + size == self.cursor.get()
+        size != 0 && block.addr().get() + (size - 1) == self.cursor.get()
     }
 }
 
@@ -298,57 +287,6 @@ impl<S: BackingStore> fmt::Debug for Bump<S> {
 #[cfg(stowage_asan)]
 impl<S> Drop for Bump<S> {
     fn drop(&mut self) {
-        self.region.unpoison(0..self.end.get() - self.region.address());
-    }
-}
-
-/// A part of a [`Bump`] that is freed when its closure returns.
-///
-/// Each scope is an allocator of its own: a block is resized and freed only through the scope that
-/// it came from.
-pub struct Scope<'a, S> {
-    bump: &'a Bump<S>,
-    /// Invariant, so that no scope can stand in for one that lives longer or shorter.
-    life: PhantomData<&'a mut &'a ()>,
-}
-
-impl<'a, S: BackingStore> Scope<'a, S> {
-    /// Runs `work` in a nested scope, and then frees everything that it allocated from that one.
-    #[inline]
-    pub fn scope<R>(&mut self, work: impl FnOnce(&mut Scope<'_, S>) -> R) -> R {
-        let (bump, mark) = (self.bump, self.bump.used());
-        let _rewind = OnDrop(|| bump.rewind(mark));
-        work(&mut Scope { bump, life: PhantomData })
-    }
-
-    /// Allocates `len` zeroed items that last to the end of this scope. Unlike a collection, they
-    /// do not borrow the scope, so they can be used in nested ones.
-    ///
-    /// # Errors
-    ///
-    /// As [`Buffer::zeroed_in`].
-    pub fn zeroed<T: Zeroable + Copy>(&self, len: usize) -> Result<&'a mut [T], Error> {
-        let mut buffer = ManuallyDrop::new(Buffer::zeroed_in(len, self.bump)?);
-        // SAFETY: the buffer is never dropped, so its block stays until the scope ends. `'a` is
-        // chosen by `scope`, and the closure cannot let it escape.
-        Ok(unsafe { NonNull::from(&mut **buffer).as_mut() })
-    }
-
-    /// The allocator's counters.
-    pub fn stats(&self) -> Stats {
-        self.bump.stats()
-    }
-
-    /// Why the latest failed allocation failed.
-    pub fn last_error(&self) -> Option<Error> {
-        self.bump.last_error()
-    }
-}
-
-impl_store_allocator!([S: BackingStore] Scope<'_, S>, |self| self.bump, &self.bump.store);
-
-impl<S: BackingStore> fmt::Debug for Scope<'_, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scope").field(&self.stats()).finish()
+        self.region.unpoison(0..self.end.get() + 1 - self.region.address());
     }
 }

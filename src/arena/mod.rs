@@ -16,13 +16,14 @@ mod general;
 mod global;
 #[cfg(feature = "alloc")]
 mod handle;
+mod scope;
 mod stats;
 mod storage;
 mod supply;
 mod unwind;
 
 pub use builder::Builder;
-pub use bump::{Bump, Scope};
+pub use bump::Bump;
 pub use cache::Cache;
 pub use general::{Arena, LocalArena};
 pub use global::GlobalArena;
@@ -30,4 +31,5 @@ pub use global::GlobalArena;
 pub use handle::Handle;
 #[cfg(feature = "alloc")]
 pub use handle::LocalHandle;
+pub use scope::Scope;
 pub use stats::Stats;
