@@ -5,7 +5,7 @@
 #![allow(unsafe_code, reason = "advises the kernel on a mapping")]
 
 use alloc::sync::Arc;
-use core::ops::Range;
+use core::{num::NonZeroU64, ops::Range};
 
 use rustix::{fs, io::Errno, mm::Advice};
 
@@ -15,7 +15,7 @@ use crate::{
         Mapping, Swap,
         file::largest_folio,
         pages::{self, page_size},
-        sys,
+        sys::call,
     },
     pager::{PagedStore, Pages},
 };
@@ -26,6 +26,8 @@ const LARGE_FRAME: usize = 2 << 20;
 const LARGE_BUDGET: usize = 12 * LARGE_FRAME;
 /// A smaller budget is cut into at least this many frames.
 const SMALL_FRAMES: usize = 64;
+/// One piece of advice loads no more than the device's read-ahead window, by default this much.
+const ADVICE_STEP: usize = 128 << 10;
 
 impl Pages for Mapping {
     fn prepare(&self, budget: usize) -> usize {
@@ -42,19 +44,18 @@ impl Pages for Mapping {
     }
 
     fn load(&self, range: Range<usize>) -> Result<(), Error> {
-        // With large folios one fault reads a whole frame. Without them faults read page by page,
-        // so the rest is asked for in bulk.
+        // With large folios one fault reads a whole frame. The last step reports any failure.
         for start in range.clone().step_by(LARGE_FRAME) {
-            Mapping::load(self, start..start + 1)?;
+            let _ = advise(self, start..start + 1, Advice::LinuxPopulateRead);
         }
-        self.read_ahead(range.clone())?;
-        match advise(self, range.clone(), Advice::LinuxPopulateRead) {
-            // The pages are in RAM, and their first use maps them.
-            Err(error) if sys::is_missing(&error) => Ok(()),
-            // This tries again, and names the cause.
-            Err(_) => Mapping::load(self, range),
-            Ok(()) => Ok(()),
+        // Without them faults read page by page, so ask for the rest in bulk. A `read` here would
+        // start the kernel's read-ahead from a large folio, whatever it was advised.
+        for start in range.clone().step_by(ADVICE_STEP) {
+            let len = NonZeroU64::new(ADVICE_STEP.min(range.end - start) as u64);
+            let start = self.file_offset() + start as u64;
+            call("fadvise", || fs::fadvise(self.fd(), start, len, fs::Advice::WillNeed))?;
         }
+        Mapping::load(self, range)
     }
 
     fn evict(&self, range: Range<usize>) -> Result<(), Error> {

@@ -57,6 +57,7 @@ pub(super) enum State {
 #[derive(Clone, Copy)]
 enum Queue {
     Due(u64),
+    Kept(u64),
     Idle(u64),
 }
 
@@ -79,6 +80,8 @@ pub(super) struct Frame {
     pub last_use: u64,
     /// The ascending indices of the order's steps that use it.
     pub places: Vec<usize>,
+    /// It is evicted last during the order's first lap.
+    kept: bool,
     queue: Option<Queue>,
 }
 
@@ -103,6 +106,8 @@ pub(super) struct Frames {
     frames: BTreeMap<Key, Frame>,
     /// The evictable frames that the order uses, by the time of their next use.
     due: BTreeSet<(u64, Key)>,
+    /// Those of them that are kept, instead.
+    kept: BTreeSet<(u64, Key)>,
     /// The other evictable frames, by their last use.
     idle: BTreeSet<(u64, Key)>,
     pub order: Order,
@@ -141,6 +146,7 @@ impl Frames {
             hinted: false,
             last_use: 0,
             places: Vec::new(),
+            kept: false,
             queue: None,
         };
         self.frames.entry(key).or_insert_with(new).users += 1;
@@ -151,6 +157,7 @@ impl Frames {
         let Some(frame) = self.frames.get_mut(&key) else { return };
         match frame.queue.take() {
             Some(Queue::Due(time)) => self.due.remove(&(time, key)),
+            Some(Queue::Kept(time)) => self.kept.remove(&(time, key)),
             Some(Queue::Idle(time)) => self.idle.remove(&(time, key)),
             None => false,
         };
@@ -162,11 +169,14 @@ impl Frames {
         }
         if frame.is_evictable() {
             let next_use = self.order.times(&frame.places).next().filter(|_| !frame.hinted);
-            frame.queue = Some(next_use.map_or(Queue::Idle(frame.last_use), Queue::Due));
-            match next_use {
-                Some(time) => self.due.insert((time, key)),
-                None => self.idle.insert((frame.last_use, key)),
+            let is_kept = frame.kept && self.order.now() < self.order.lap();
+            let (queue, set, time) = match next_use {
+                Some(time) if is_kept => (Queue::Kept(time), &mut self.kept, time),
+                Some(time) => (Queue::Due(time), &mut self.due, time),
+                None => (Queue::Idle(frame.last_use), &mut self.idle, frame.last_use),
             };
+            frame.queue = Some(queue);
+            set.insert((time, key));
         } else if frame.users == 0 && frame.state == State::Absent {
             self.frames.remove(&key);
         }
@@ -177,29 +187,54 @@ impl Frames {
     }
 
     /// Replaces the order. `spans` has the frames of each of its steps.
-    pub fn set_order(&mut self, order: Order, spans: &[Span]) {
+    ///
+    /// For one lap, `keep` bytes' worth of frames, evenly spaced, are evicted last. Evicting by next
+    /// use alone would keep as many bytes, but all in a row, so that the storage idles in one part
+    /// of each pass and cannot keep up in the rest. It does preserve a spacing that it is given.
+    pub fn set_order(&mut self, order: Order, spans: &[Span], keep: usize) {
         self.order = order;
-        self.frames.values_mut().for_each(|frame| frame.places.clear());
+        for frame in self.frames.values_mut() {
+            frame.places.clear();
+            frame.kept = false;
+        }
+        let (mut used, mut total) = (Vec::new(), 0);
         for (place, span) in spans.iter().enumerate() {
             for key in span.keys() {
-                self.frames.entry(key).and_modify(|frame| frame.places.push(place));
+                let Some(frame) = self.frames.get_mut(&key) else { continue };
+                if frame.places.is_empty() {
+                    used.push(key);
+                    total += frame.len as u64;
+                }
+                frame.places.push(place);
             }
         }
-        let queued: Vec<_> = self.due.iter().chain(&self.idle).map(|&(_, key)| key).collect();
+        let (keep, mut credit) = (total.min(keep as u64), 0);
+        for key in used {
+            credit += keep;
+            self.frames.entry(key).and_modify(|frame| frame.kept = credit >= total);
+            credit %= total;
+        }
+        let queued = self.due.iter().chain(&self.idle).chain(&self.kept);
+        let queued: Vec<_> = queued.map(|&(_, key)| key).collect();
         queued.into_iter().for_each(|key| self.update(key, |_| ()));
     }
 
-    /// The evictable frame whose next use is furthest away, and how many steps away that is.
+    /// The evictable frame whose next use is furthest away, and how many steps away that is. A kept
+    /// frame is taken only if all others are needed within `horizon` steps.
     ///
     /// A frame outside the order is expected to stay unused for as long as it has been.
-    pub fn furthest(&mut self) -> Option<(u64, Key)> {
+    pub fn furthest(&mut self, horizon: u64) -> Option<(u64, Key)> {
         let now = self.order.now();
+        while let Some(&(_, key)) = self.kept.first().filter(|_| now >= self.order.lap()) {
+            self.update(key, |_| ());
+        }
         // Steps that were skipped come up again in the next lap.
         while let Some(&(_, key)) = self.due.first().filter(|&&(time, _)| time < now) {
             self.update(key, |_| ());
         }
-        let due = self.due.last().map(|&(time, key)| (time - now, key));
-        let idle = self.idle.first().map(|&(time, key)| (self.clock - time, key));
-        due.max(idle)
+        let [due, kept] = [&self.due, &self.kept]
+            .map(|queue| queue.last().map(|&(time, key)| (time.saturating_sub(now), key)));
+        let other = due.max(self.idle.first().map(|&(time, key)| (self.clock - time, key)));
+        other.filter(|&(away, _)| away > horizon).or(other.max(kept))
     }
 }

@@ -41,6 +41,8 @@ pub(super) struct Learner {
     /// Uses since the order was made or last confirmed.
     age: u64,
     missed: bool,
+    /// Some period has been taken as proven.
+    proved: bool,
 }
 
 impl Learner {
@@ -53,6 +55,7 @@ impl Learner {
 
         if !foretold && let Some((period, agreement, proven)) = self.better_period(now) {
             self.foretold = agreement;
+            self.proved |= proven;
             return Some(self.adopt(now, period, proven));
         }
         if self.period == 0 || self.age < self.period {
@@ -63,8 +66,12 @@ impl Learner {
             return None;
         }
         // The lap had surprises, so take it again. Its length may have drifted.
-        let period = self.gaps(now).min_by_key(|gap| gap.abs_diff(self.period));
-        match period.filter(|&period| is_near(period, self.period)) {
+        let still_holds = |&period: &u64| {
+            let (agreement, compared) = self.agreement(now, period);
+            is_near(period, self.period) && agreement.count_ones() * 64 >= QUORUM * compared
+        };
+        let period = self.gaps(now).filter(still_holds).min_by_key(|gap| gap.abs_diff(self.period));
+        match period {
             Some(period) => Some(self.adopt(now, period, false)),
             None if self.age >= 2 * self.period => Some(self.adopt(now, 0, false)),
             None => None,
@@ -97,19 +104,26 @@ impl Learner {
         successors(earlier(&time), earlier).take(PROPOSALS).map(move |earlier| time - earlier)
     }
 
+    /// Which of the latest uses `period` foretells, as in `foretold`, and how many it can judge.
+    fn agreement(&self, now: u64, period: u64) -> (u64, u32) {
+        let compared = (now + 1 - self.start - period).min(64);
+        let bits = (0..compared)
+            .filter(|back| self.at(now - back).step.id == self.at(now - back - period).step.id)
+            .fold(0, |bits, back| bits | 1 << back);
+        (bits, compared as u32)
+    }
+
     /// The shortest of the best periods, which uses it foretells, and whether that is proof.
     fn better_period(&self, now: u64) -> Option<(u64, u64, bool)> {
-        let judge = |period: u64| {
-            let compared = (now + 1 - self.start - period).min(64) as u32;
-            let agreement = (0..u64::from(compared))
-                .filter(|back| self.at(now - back).step.id == self.at(now - back - period).step.id)
-                .fold(0_u64, |bits, back| bits | 1 << back);
+        let judge = |period| {
+            let (agreement, compared) = self.agreement(now, period);
+            let (score, run) = (agreement.count_ones(), agreement.trailing_ones());
             let rival = (self.foretold << (64 - compared)).count_ones();
-            // Where the very start of the history comes round again, two uses are enough.
-            let margin = if self.start == 0 { compared.clamp(2, MARGIN) } else { MARGIN };
-            let proven = agreement.trailing_ones() >= margin;
-            let score = agreement.count_ones();
-            (score >= rival + margin && (proven || score >= QUORUM))
+            // Where the very start of the history comes round again, two uses are enough. Chance
+            // brings that about too, so it counts only once.
+            let restarts = self.start == 0 && !self.proved && run == compared && run >= 2;
+            let proven = restarts || run >= MARGIN;
+            (restarts || score >= rival + MARGIN && (proven || score >= QUORUM))
                 .then_some((period, agreement, proven))
         };
         self.gaps(now).filter_map(judge).min_by_key(|(_, agreement, _)| agreement.count_zeros())
@@ -130,6 +144,7 @@ impl Learner {
     }
 }
 
-fn is_near(gap: u64, period: u64) -> bool {
+/// Whether two periods differ by no more than a pass drifts.
+pub(super) fn is_near(gap: u64, period: u64) -> bool {
     gap.abs_diff(period) <= period / 16
 }

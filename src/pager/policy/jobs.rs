@@ -146,7 +146,11 @@ impl Policy {
         let absent = self.frames.of(&run).filter(|(_, frame)| frame.state == State::Absent);
         let needed = self.frames.resident + absent.map(|(_, frame)| frame.len).sum::<usize>();
         if needed > self.budget {
-            return self.make_room(needed - self.budget, distance);
+            // A range must not make room for one of its frames by evicting another.
+            self.frames.update_all(span, |frame| frame.pins += 1);
+            let next = self.make_room(needed - self.budget, distance);
+            self.frames.update_all(span, |frame| frame.pins -= 1);
+            return next;
         }
         self.stats.peak_resident = self.stats.peak_resident.max(needed);
         Next::Run(self.start(run, true))
@@ -155,9 +159,11 @@ impl Policy {
     /// Evicts towards `bytes` of room, but nothing that is needed within `distance` steps.
     fn make_room(&mut self, bytes: usize, distance: Option<u64>) -> Next {
         let bytes = bytes.saturating_sub(self.frames.leaving).min(BATCH);
+        let loaded_ahead = self.scanned.saturating_sub(self.frames.order.now());
+        let horizon = loaded_ahead.max(distance.unwrap_or(0));
         let mut job: Option<Job> = None;
         while job.as_ref().map_or(0, |job| job.span.bytes.len()) < bytes {
-            let victim = self.frames.furthest().filter(|&(away, _)| Some(away) > distance);
+            let victim = self.frames.furthest(horizon).filter(|&(away, _)| Some(away) > distance);
             let Some((_, key @ (mapping, start))) = victim else { break };
             let len = self.frames.get(key).map_or(0, |frame| frame.len);
             let span = Span { mapping, bytes: start..start + len, frame: len };

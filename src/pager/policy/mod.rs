@@ -23,7 +23,7 @@ pub(super) use jobs::{Job, Next};
 use super::{
     Pages,
     frames::{Frame, Frames, Key, Span, State},
-    learner::Learner,
+    learner::{Learner, is_near},
     order::{Id, Order, Step},
 };
 use crate::{Error, ErrorKind};
@@ -181,7 +181,13 @@ impl Policy {
             total += (own.len() - shared) as u64;
             self.reach.push(total);
         }
-        self.frames.set_order(order, &spans);
+        // A lap that was only taken again has its spacing already.
+        let is_new = !is_near(order.lap(), self.frames.order.lap());
+        let largest = spans.iter().map(|span| span.bytes.len()).max().unwrap_or(0);
+        let spare = self.budget.saturating_sub(largest).saturating_sub(self.look_ahead as usize);
+        let keep =
+            if is_new && self.look_ahead > 0 && total > self.budget as u64 { spare } else { 0 };
+        self.frames.set_order(order, &spans, keep);
         self.scanned = 0;
     }
 

@@ -1,0 +1,27 @@
+//! The pager and weight files: the policy on a simulated store, and the rest by the kernel's numbers.
+
+mod failures;
+mod operations;
+mod policy;
+mod simulated;
+
+#[cfg(target_os = "linux")]
+#[path = "../common/mod.rs"]
+mod common;
+#[cfg(target_os = "linux")]
+mod named_tensors;
+#[cfg(target_os = "linux")]
+mod old_kernel;
+#[cfg(target_os = "linux")]
+mod swap;
+#[cfg(target_os = "linux")]
+mod weights;
+
+#[test]
+fn random_operations_keep_the_budget_and_the_data() {
+    for seed in 0..if cfg!(miri) { 2 } else { 300 } {
+        let mut choices = vec![0; 600];
+        fastrand::Rng::with_seed(seed).fill(&mut choices);
+        operations::run(&choices);
+    }
+}
