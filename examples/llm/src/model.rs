@@ -1,0 +1,216 @@
+//! A Llama-style model whose weights and key-value cache are under a pager.
+//!
+//! Paging shows in two places only: each tensor is given to `track`, and used through `read` or
+//! `write`. The pager learns the order by itself.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use half::bf16;
+use serde::Deserialize;
+use stowage::{
+    Arena, Buffer,
+    backends::Swap,
+    pager::{Pager, Tracked},
+    weights::{Safetensors, Weights},
+};
+
+use crate::math::{add, dot, multiply, rms_norm, rotate, silu, softmax, widen};
+
+/// The embedding table is larger than a small budget, so it is paged in blocks of this many rows.
+const BLOCK_ROWS: usize = 2048;
+
+type Matrix = Tracked<Weights<bf16>>;
+
+/// The fields of `config.json` that the model needs.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Config {
+    pub eos_token_id: u32,
+    #[serde(rename = "max_position_embeddings")]
+    pub max_positions: usize,
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_attention_heads: usize,
+    num_hidden_layers: usize,
+    num_key_value_heads: usize,
+    rms_norm_eps: f32,
+    rope_theta: f32,
+    tie_word_embeddings: bool,
+    vocab_size: usize,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let parse = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(path)?)?);
+        let config = parse().with_context(|| format!("cannot read {}", path.display()))?;
+        let (heads, groups) = (config.num_attention_heads, config.num_key_value_heads);
+        ensure!(config.tie_word_embeddings, "only models with tied embeddings are supported");
+        ensure!(
+            config.hidden_size > 0
+                && config.intermediate_size > 0
+                && config.hidden_size.is_multiple_of(heads)
+                && heads.is_multiple_of(groups),
+            "the sizes in config.json do not fit together"
+        );
+        Ok(config)
+    }
+
+    /// Room for the keys and values of all layers. It takes addresses only, until it is used.
+    pub fn cache_capacity(&self, positions: usize) -> usize {
+        let layer = positions * 2 * self.key_size() * size_of::<f32>();
+        self.num_hidden_layers * (layer + (1 << 20))
+    }
+
+    fn head_size(&self) -> usize {
+        self.hidden_size / self.num_attention_heads
+    }
+
+    fn key_size(&self) -> usize {
+        self.num_key_value_heads * self.head_size()
+    }
+}
+
+struct Layer<'a> {
+    attention_norm: Matrix,
+    query: Matrix,
+    key: Matrix,
+    value: Matrix,
+    output: Matrix,
+    mlp_norm: Matrix,
+    gate: Matrix,
+    up: Matrix,
+    down: Matrix,
+    /// For each position, its keys and then its values.
+    cache: Tracked<Buffer<f32, &'a Arena<Swap>>>,
+}
+
+pub struct Model<'a> {
+    config: Config,
+    embedding: Vec<Matrix>,
+    layers: Vec<Layer<'a>>,
+    norm: Matrix,
+    position: usize,
+}
+
+impl<'a> Model<'a> {
+    /// Opens the weights at `path`, for a text of at most `positions` tokens.
+    pub fn open(
+        path: &Path,
+        config: Config,
+        positions: usize,
+        pager: &Pager,
+        arena: &'a Arena<Swap>,
+    ) -> Result<Self> {
+        // SAFETY: nothing rewrites a model while it runs.
+        let file = unsafe { Safetensors::open(path) };
+        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        let view = |name: &str, dims: &[usize]| {
+            let name = format!("model.{name}.weight");
+            let weights = file.view::<bf16>(&name).with_context(|| format!("cannot use {name}"))?;
+            ensure!(file.info(&name)?.dims() == dims, "{name} does not match config.json");
+            Ok(weights)
+        };
+        let (hidden, inner, keys) =
+            (config.hidden_size, config.intermediate_size, config.key_size());
+
+        let (table, block) =
+            (view("embed_tokens", &[config.vocab_size, hidden])?, BLOCK_ROWS * hidden);
+        let embedding = (0..table.len())
+            .step_by(block)
+            .map(|start| Ok(pager.track(table.slice(start..table.len().min(start + block))?)));
+        let layers = (0..config.num_hidden_layers).map(|layer| {
+            let track = |name, dims: &[usize]| {
+                view(&format!("layers.{layer}.{name}"), dims).map(|weights| pager.track(weights))
+            };
+            Ok(Layer {
+                attention_norm: track("input_layernorm", &[hidden])?,
+                query: track("self_attn.q_proj", &[hidden, hidden])?,
+                key: track("self_attn.k_proj", &[keys, hidden])?,
+                value: track("self_attn.v_proj", &[keys, hidden])?,
+                output: track("self_attn.o_proj", &[hidden, hidden])?,
+                mlp_norm: track("post_attention_layernorm", &[hidden])?,
+                gate: track("mlp.gate_proj", &[inner, hidden])?,
+                up: track("mlp.up_proj", &[inner, hidden])?,
+                down: track("mlp.down_proj", &[hidden, inner])?,
+                cache: pager.track(Buffer::zeroed_in(positions * 2 * keys, arena)?),
+            })
+        });
+        Ok(Self {
+            config,
+            embedding: embedding.collect::<Result<_>>()?,
+            layers: layers.collect::<Result<_>>()?,
+            norm: pager.track(view("norm", &[hidden])?),
+            position: 0,
+        })
+    }
+
+    /// Appends `token` to the text, and returns the state that predicts the next one.
+    pub fn feed(&mut self, token: u32) -> Result<Vec<f32>> {
+        let (config, token) = (&self.config, token as usize);
+        ensure!(token < config.vocab_size, "the tokenizer does not belong to the model");
+        let block = self.embedding[token / BLOCK_ROWS].read()?;
+        let row = &block[token % BLOCK_ROWS * config.hidden_size..][..config.hidden_size];
+        let mut x: Vec<_> = row.iter().copied().map(widen).collect();
+        drop(block);
+
+        for layer in &mut self.layers {
+            let attention = layer.attend(&x, self.position, config)?;
+            add(&mut x, 1.0, &attention);
+            let mlp = layer.mlp(&x, config)?;
+            add(&mut x, 1.0, &mlp);
+        }
+        self.position += 1;
+        Ok(rms_norm(&x, &self.norm.read()?, config.rms_norm_eps))
+    }
+
+    /// The token that is most likely to follow `state`.
+    pub fn likeliest(&self, state: &[f32]) -> Result<u32> {
+        let mut logits = Vec::with_capacity(self.config.vocab_size);
+        for block in &self.embedding {
+            logits.extend(multiply(&block.read()?, state));
+        }
+        let best = (0..).zip(logits).reduce(|best, next| if next.1 > best.1 { next } else { best });
+        Ok(best.context("the model has no tokens")?.0)
+    }
+}
+
+impl Layer<'_> {
+    fn attend(&mut self, x: &[f32], position: usize, config: &Config) -> Result<Vec<f32>> {
+        let (head_size, key_size) = (config.head_size(), config.key_size());
+        let x = rms_norm(x, &self.attention_norm.read()?, config.rms_norm_eps);
+        let mut queries = multiply(&self.query.read()?, &x);
+        let mut keys = multiply(&self.key.read()?, &x);
+        let values = multiply(&self.value.read()?, &x);
+        for head in queries.chunks_mut(head_size).chain(keys.chunks_mut(head_size)) {
+            rotate(head, position, config.rope_theta);
+        }
+
+        let mut cache = self.cache.write()?;
+        let filled = &mut cache[..(position + 1) * 2 * key_size];
+        filled[position * 2 * key_size..].copy_from_slice(&[keys, values].concat());
+        let past = filled.chunks(2 * key_size);
+        let mut mixed = vec![0.0; config.hidden_size];
+        let heads = queries.chunks(head_size).zip(mixed.chunks_mut(head_size));
+        for (head, (query, mixed)) in heads.enumerate() {
+            // Several heads share one key and value.
+            let at = head / (config.num_attention_heads / config.num_key_value_heads) * head_size;
+            let score = |row: &[f32]| dot(&row[at..][..head_size], query, |key| key);
+            let mut shares: Vec<_> =
+                past.clone().map(|row| score(row) / (head_size as f32).sqrt()).collect();
+            softmax(&mut shares);
+            for (row, share) in past.clone().zip(shares) {
+                add(mixed, share, &row[key_size + at..]);
+            }
+        }
+        drop(cache);
+        Ok(multiply(&self.output.read()?, &mixed))
+    }
+
+    fn mlp(&self, x: &[f32], config: &Config) -> Result<Vec<f32>> {
+        let x = rms_norm(x, &self.mlp_norm.read()?, config.rms_norm_eps);
+        let gate = multiply(&self.gate.read()?, &x);
+        let up = multiply(&self.up.read()?, &x);
+        let inner: Vec<_> = gate.into_iter().zip(up).map(|(gate, up)| silu(gate) * up).collect();
+        Ok(multiply(&self.down.read()?, &inner))
+    }
+}
