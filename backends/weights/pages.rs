@@ -44,16 +44,16 @@ impl Pages for Mapping {
     }
 
     fn load(&self, range: Range<usize>) -> Result<(), Error> {
-        // With large folios one fault reads a whole frame. The last step reports any failure.
         for start in range.clone().step_by(LARGE_FRAME) {
-            let _ = advise(self, start..start + 1, Advice::LinuxPopulateRead);
-        }
-        // Without them faults read page by page, so ask for the rest in bulk. A `read` here would
-        // start the kernel's read-ahead from a large folio, whatever it was advised.
-        for start in range.clone().step_by(ADVICE_STEP) {
-            let len = NonZeroU64::new(ADVICE_STEP.min(range.end - start) as u64);
-            let start = self.file_offset() + start as u64;
-            call("fadvise", || fs::fadvise(self.fd(), start, len, fs::Advice::WillNeed))?;
+            let part = start..range.end.min(start + LARGE_FRAME);
+            // Without large folios faults read page by page, so ask for the pages in bulk.
+            if !load_as_one_folio(self, &part) {
+                for start in part.clone().step_by(ADVICE_STEP) {
+                    let len = NonZeroU64::new(ADVICE_STEP.min(part.end - start) as u64);
+                    let start = self.file_offset() + start as u64;
+                    call("fadvise", || fs::fadvise(self.fd(), start, len, fs::Advice::WillNeed))?;
+                }
+            }
         }
         Mapping::load(self, range)
     }
@@ -82,6 +82,38 @@ unsafe impl PagedStore for Swap {
     fn pages(&self) -> Arc<dyn Pages> {
         self.mapping.clone()
     }
+}
+
+/// Faults the first page of `part` in, and returns whether that was seen to bring the last one too.
+///
+/// A `read` cannot serve as the probe: on a large folio it starts the kernel's read-ahead, whatever
+/// the advice. The probe before is needed because the kernel calls every page of a file that the
+/// process cannot write cached.
+fn load_as_one_folio(mapping: &Mapping, part: &Range<usize>) -> bool {
+    let was_cached = is_cached(mapping, part.end - 1);
+    advise(mapping, part.start..part.start + 1, Advice::LinuxPopulateRead).is_ok()
+        && !was_cached
+        && is_cached(mapping, part.end - 1)
+}
+
+/// rustix lacks `mincore`, so it comes from the libc that `std` links.
+#[cfg(feature = "std")]
+fn is_cached(mapping: &Mapping, offset: usize) -> bool {
+    use core::ffi::{c_int, c_uchar, c_void};
+
+    unsafe extern "C" {
+        fn mincore(start: *mut c_void, len: usize, states: *mut c_uchar) -> c_int;
+    }
+    let mut state = 0;
+    mapping.pages(offset..offset + 1, "load").is_ok_and(|(page, _)| {
+        // SAFETY: the range is one page, so the call writes one byte.
+        unsafe { mincore(page.as_ptr().cast(), 1, &raw mut state) == 0 && state & 1 == 1 }
+    })
+}
+
+#[cfg(not(feature = "std"))]
+fn is_cached(_: &Mapping, _: usize) -> bool {
+    false
 }
 
 fn advise(mapping: &Mapping, range: Range<usize>, advice: Advice) -> Result<(), Error> {
