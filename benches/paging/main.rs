@@ -1,3 +1,27 @@
-//! The paging benchmark.
+//! A cyclic scan of 1 GiB under a memory cap that includes the page cache.
+//!
+//! `cargo bench --bench paging [-- FILTER...]` runs the cases whose name, such as
+//! `read/16MiB/256/mmap`, contains a filter. Each runs in a process and a cgroup of its own, so this
+//! needs the right to make one. The data goes to `STOWAGE_BENCH_DIR`, or the target directory.
 
-fn main() {}
+#[cfg(target_os = "linux")]
+mod cgroup;
+#[cfg(target_os = "linux")]
+mod methods;
+#[cfg(target_os = "linux")]
+#[path = "../../tests/pager/old_kernel.rs"]
+mod old_kernel;
+#[cfg(target_os = "linux")]
+mod report;
+#[cfg(target_os = "linux")]
+mod scan;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> std::process::ExitCode {
+    #[cfg(target_os = "linux")]
+    let result = report::run();
+    #[cfg(not(target_os = "linux"))]
+    let result: Result<()> = Err("this benchmark needs Linux".into());
+    result.inspect_err(|error| eprintln!("paging: {error}")).map_or(1, |()| 0).into()
+}

@@ -1,0 +1,191 @@
+//! The workload, which is the same for every method, and how it is measured.
+
+use std::{
+    fs::{self, File, OpenOptions},
+    hint::black_box,
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, OpenOptionsExt},
+    },
+    path::Path,
+    ptr,
+    time::Instant,
+};
+
+use crate::Result;
+
+pub const MIB: usize = 1 << 20;
+pub const TOTAL: usize = 1024 * MIB;
+pub const LOOK_AHEAD: usize = 32 * MIB;
+/// The first pass shows the order, and the second brings the cache to its steady state.
+const WARM_UP: usize = 2;
+const TIMED: usize = 3;
+/// With one more that samples what is resident.
+pub const PASSES: usize = WARM_UP + TIMED + 1;
+
+#[derive(Clone, Copy)]
+pub struct Scan {
+    pub modifies: bool,
+    pub tensor_len: usize,
+    /// Steps of arithmetic for each 4 KiB.
+    pub work: u32,
+}
+
+/// The median milliseconds, and the mean MiB read and written, of a pass; the peak MiB resident; and
+/// a checksum of all that the passes saw.
+pub type Outcome = (f64, f64, f64, f64, u64);
+
+impl Scan {
+    pub fn tensors(&self) -> usize {
+        TOTAL / self.tensor_len
+    }
+
+    pub fn read(&self, tensor: &[u64]) -> u64 {
+        let block = |block: &[u64]| self.compute(block.iter().fold(0, |a, &b| b.wrapping_add(a)));
+        tensor.chunks(512).map(block).fold(0, u64::wrapping_add)
+    }
+
+    /// Flips every bit, so an even number of passes leaves the data as it was.
+    pub fn modify(&self, tensor: &mut [u64]) -> u64 {
+        let block = |block: &mut [u64]| {
+            block.iter_mut().for_each(|word| *word = !*word);
+            self.read(block)
+        };
+        tensor.chunks_mut(512).map(block).fold(0, u64::wrapping_add)
+    }
+
+    pub fn visit(&self, tensor: &mut [u64]) -> u64 {
+        if self.modifies { self.modify(tensor) } else { self.read(tensor) }
+    }
+
+    fn compute(&self, sum: u64) -> u64 {
+        black_box((0..self.work).fold(sum, |x, _| (x ^ x >> 29).wrapping_mul(0x9e37_79b9)));
+        sum
+    }
+
+    /// Runs all passes. `visit` takes a tensor's index, and `data` is where the tensors are cached.
+    pub fn measure(
+        &self,
+        data: *const [u8],
+        mut visit: impl FnMut(usize) -> Result<u64>,
+    ) -> Result<Outcome> {
+        let (mut times, mut traffic, mut peak, mut checksum) = (vec![], vec![], 0, 0_u64);
+        for pass in 0..PASSES {
+            traffic.push(io_counters()?);
+            let start = Instant::now();
+            for index in 0..self.tensors() {
+                checksum = checksum.rotate_left(1) ^ visit(index)?;
+                if pass == PASSES - 1 && index % (self.tensors() / 64) == 0 {
+                    peak = peak.max(resident(data)?);
+                }
+            }
+            times.push(start.elapsed().as_secs_f64() * 1e3);
+        }
+        let times = &mut times[WARM_UP..][..TIMED];
+        times.sort_by(f64::total_cmp);
+        let [read, written] = [0, 1].map(|counter| {
+            (traffic[WARM_UP + TIMED][counter] - traffic[WARM_UP][counter]) as f64
+                / (TIMED * MIB) as f64
+        });
+        Ok((times[TIMED / 2], read, written, peak as f64 / MIB as f64, checksum))
+    }
+}
+
+/// Writes the data, and returns the work that makes a read and a modifying pass in RAM take as long
+/// as their direct I/O does.
+pub fn create_and_calibrate(path: &Path) -> Result<[u32; 2]> {
+    const STEP: usize = 16 * MIB;
+    let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_DIRECT).open(path)?;
+    let memory = Map::new(None, TOTAL, libc::MAP_PRIVATE)?;
+    memory.advise(libc::MADV_HUGEPAGE);
+    // SAFETY: the mapping is new, and nothing else uses it.
+    let data = unsafe { &mut *memory.0 };
+    fastrand::Rng::with_seed(1).fill(data);
+    let best_of_three = |run: &mut dyn FnMut() -> io::Result<()>| {
+        (0..3).try_fold(f64::MAX, |best, _| {
+            let start = Instant::now();
+            run().map(|()| best.min(start.elapsed().as_secs_f64()))
+        })
+    };
+    let offsets = (0..TOTAL as u64).step_by(STEP);
+    let write = best_of_three(&mut || {
+        data.chunks(STEP).zip(offsets.clone()).try_for_each(|(it, at)| file.write_all_at(it, at))
+    })?;
+    file.sync_all()?;
+    let read = best_of_three(&mut || {
+        let mut chunks = data.chunks_mut(STEP).zip(offsets.clone());
+        chunks.try_for_each(|(it, at)| file.read_exact_at(it, at))
+    })?;
+    println!("Direct I/O of 1 GiB: {:.0} ms to read, {:.0} to write.", read * 1e3, write * 1e3);
+
+    let mut calibrate = |modifies, target: f64| {
+        const PROBE: u32 = 500;
+        let mut time = |work| {
+            let scan = Scan { modifies, tensor_len: TOTAL, work };
+            best_of_three(&mut || Ok(_ = black_box(scan.visit(bytemuck::cast_slice_mut(data)))))
+        };
+        let (none, some) = (time(0)?, time(PROBE)?);
+        io::Result::Ok(((target - none) / (some - none) * f64::from(PROBE)) as u32)
+    };
+    Ok([calibrate(false, read)?, calibrate(true, read + write)?])
+}
+
+/// Writes `file` out and drops it from the page cache, which is charged to whoever filled it.
+pub fn uncache(file: &File) -> io::Result<()> {
+    file.sync_all()?;
+    // SAFETY: the call touches no memory.
+    match unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) } {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
+/// A writable mapping, of a file from an offset or of fresh memory.
+pub struct Map(pub *mut [u8]);
+
+impl Map {
+    pub fn new(file: Option<(&File, usize)>, len: usize, flags: i32) -> io::Result<Self> {
+        let (fd, offset) = file.map_or((-1, 0), |(file, offset)| (file.as_raw_fd(), offset));
+        let flags = if file.is_some() { flags } else { flags | libc::MAP_ANONYMOUS };
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel takes only unused addresses.
+        match unsafe { libc::mmap(ptr::null_mut(), len, access, flags, fd, offset as _) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            start => Ok(Self(ptr::slice_from_raw_parts_mut(start.cast(), len))),
+        }
+    }
+
+    pub fn advise(&self, advice: i32) {
+        // SAFETY: the mapping is ours, and the callers' advice keeps its contents.
+        unsafe { libc::madvise(self.0.cast(), self.0.len(), advice) };
+    }
+}
+
+impl Drop for Map {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and this is its last use.
+        unsafe { libc::munmap(self.0.cast(), self.0.len()) };
+    }
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+fn resident(data: *const [u8]) -> io::Result<usize> {
+    let mut pages = vec![0_u8; data.len().div_ceil(page_size())];
+    // SAFETY: `pages` has a byte for each page, and the data is not accessed.
+    match unsafe { libc::mincore(data.cast_mut().cast(), data.len(), pages.as_mut_ptr()) } {
+        0 => Ok(pages.iter().filter(|&&page| page & 1 == 1).count() * page_size()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+fn io_counters() -> Result<[u64; 2]> {
+    let text = fs::read_to_string("/proc/self/io")?;
+    let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
+    let both = field("read_bytes: ").zip(field("write_bytes: "));
+    Ok(both.ok_or("/proc/self/io has no byte counts")?.into())
+}
