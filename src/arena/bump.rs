@@ -160,9 +160,9 @@ impl<S: BackingStore> Bump<S> {
     }
 
     /// Moves the cursor past `size` bytes at the next multiple of `align`, if they are committed,
-    /// and returns their offset.
+    /// and returns them.
     #[inline]
-    fn advance(&self, size: usize, align: usize, fill: Fill) -> Option<usize> {
+    fn advance(&self, size: usize, align: usize, fill: Fill) -> Option<NonNull<u8>> {
         let before = self.cursor.get() | (align - 1);
         self.cursor.set(before.checked_add(size).filter(|&last| last <= self.end.get())?);
         let start = before - self.base();
@@ -173,7 +173,8 @@ impl<S: BackingStore> Bump<S> {
             unsafe { self.region.zero_around(block.clone(), zeros, &self.store) };
         }
         self.region.unpoison(block);
-        Some(start)
+        // SAFETY: the address is in committed memory, or just past it.
+        Some(unsafe { self.region.at_address(before + 1) })
     }
 
     #[cold]
@@ -232,11 +233,8 @@ impl<S: BackingStore> Bump<S> {
 impl<S: BackingStore> RawAlloc for Bump<S> {
     #[inline]
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
-        match self.advance(layout.size(), layout.align(), fill) {
-            // SAFETY: the offset is not past committed memory.
-            Some(offset) => Some(unsafe { self.region.pointer(offset) }),
-            None => self.alloc_committing(layout, fill),
-        }
+        self.advance(layout.size(), layout.align(), fill)
+            .or_else(|| self.alloc_committing(layout, fill))
     }
 
     #[inline]

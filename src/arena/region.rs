@@ -56,6 +56,17 @@ impl Region {
         unsafe { self.0.cast::<u8>().add(offset) }
     }
 
+    /// As [`pointer`](Self::pointer), from an address. It takes no instruction.
+    ///
+    /// # Safety
+    ///
+    /// `address` is in the region or at its end.
+    #[inline]
+    pub(super) unsafe fn at_address(self, address: usize) -> NonNull<u8> {
+        // SAFETY: no address of a region is null, nor is its end.
+        unsafe { NonNull::new_unchecked(self.0.cast::<u8>().as_ptr().with_addr(address)) }
+    }
+
     /// Makes `size` bytes at `offset` into a block for the user.
     ///
     /// # Safety
