@@ -1,0 +1,80 @@
+//! This whole test program, harness included, runs on a `GlobalArena` over `Anon`.
+#![cfg(target_os = "linux")]
+
+mod common;
+#[path = "pager/old_kernel.rs"]
+mod old_kernel;
+
+use std::{
+    alloc::{GlobalAlloc, Layout},
+    collections::BTreeMap,
+    process::Command,
+    thread,
+};
+
+use common::{MIB, alone};
+use stowage::{
+    Builder, ErrorKind, GlobalArena,
+    backends::{Anon, Slice, StaticBuffer},
+};
+
+#[global_allocator]
+static HEAP: GlobalArena<Anon> =
+    GlobalArena::with_options(Builder::new().retention(MIB), || Anon::new(512 * MIB));
+
+#[test]
+fn standard_collections_on_many_threads_live_in_the_arena() {
+    let work = || {
+        let names: BTreeMap<_, _> = (0..2000).map(|n| (n, format!("{n:0n$}"))).collect();
+        assert!(HEAP.arena().unwrap().contains(names[&1999].as_ptr()));
+        assert!(names.iter().all(|(n, name)| name.parse() == Ok(*n)));
+    };
+    [(); 4].map(|()| thread::spawn(work)).into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+#[test]
+fn a_child_that_reads_the_heap_between_fork_and_exec_works() {
+    let output = Command::new("echo").env("PATH", "/bin:/usr/bin").arg("hello").output().unwrap();
+    assert_eq!(output.stdout, b"hello\n");
+}
+
+#[test]
+fn running_out_is_an_error_and_freeing_gives_memory_back() {
+    alone(|| {
+        let arena = HEAP.arena().unwrap();
+        let mut bytes = vec![0_u8; 64 * MIB];
+        assert!(bytes.try_reserve(512 * MIB).is_err());
+        assert_eq!(arena.last_error().unwrap().kind(), ErrorKind::OutOfSpace);
+        drop(bytes);
+        assert!(arena.stats().committed < 4 * MIB);
+    });
+}
+
+#[test]
+fn starting_allocates_nothing_on_an_old_kernel() {
+    static SECOND: GlobalArena<Anon> = GlobalArena::new(|| Anon::new(MIB));
+    alone(|| {
+        old_kernel::pretend();
+        let arena = HEAP.arena().unwrap();
+        // With no room left, an allocation during the start would abort the process.
+        let mut rest = Vec::with_capacity(100_000);
+        while let size @ 1.. = arena.stats().largest_free {
+            rest.push(Vec::<u8>::with_capacity(size));
+        }
+        // SAFETY: the layout is not empty.
+        let block = unsafe { SECOND.alloc(Layout::new::<u64>()) };
+        drop(rest);
+        assert!(SECOND.arena().unwrap().contains(block));
+    });
+}
+
+#[test]
+fn a_failed_start_fails_every_allocation_and_keeps_its_cause() {
+    static MEMORY: StaticBuffer<4096> = StaticBuffer::new();
+    static FIRST: GlobalArena<Slice> = GlobalArena::new(|| MEMORY.take());
+    static SECOND: GlobalArena<Slice> = GlobalArena::new(|| MEMORY.take());
+    // SAFETY: the layout is not empty.
+    let blocks = [&FIRST, &SECOND].map(|heap| unsafe { heap.alloc(Layout::new::<u64>()) });
+    assert_eq!(blocks.map(<*mut u8>::is_null), [false, true]);
+    assert_eq!(SECOND.arena().unwrap_err().kind(), ErrorKind::Busy);
+}
