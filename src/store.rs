@@ -11,6 +11,11 @@ use crate::{Allocator, Bookkeeping, Error, ErrorKind};
 /// Ranges are byte offsets from the region's start. They begin on a granule, and end on one or at
 /// the region's end. A new store has nothing committed.
 ///
+/// A store may panic, and may call its own allocator. A call that needs the store again fails with
+/// [`ErrorKind::Busy`]. Two cases need `std`: without it an [`Arena`](crate::Arena) cannot tell such
+/// a call from another thread's and waits for ever, and a panic that must not unwind, as in the
+/// middle of a resize, aborts.
+///
 /// ```
 /// use core::{ops::Range, ptr::NonNull};
 /// use stowage::{BackingStore, Bookkeeping, Capabilities, Contents, Error, LocalArena};

@@ -215,9 +215,13 @@ impl<S: BackingStore, L: RawMutex> RawAlloc for Engine<S, L> {
     ) -> bool {
         let offset = self.region.offset(block.as_ptr());
         let (from, to) = (self.classes.footprint(old), self.classes.footprint(new));
-        // A small block is nearly always in a slab, so a move is quicker than asking the ledger.
-        let stays_small = self.classes.of(old).is_some() && self.classes.of(new).is_some();
-        if from != to && (stays_small || !self.resize_run(offset..offset + from, to, fill)) {
+        let stays = match (self.classes.of(old), self.classes.of(new)) {
+            // Where there are slabs, a small block is nearly always in one and has to move.
+            (Some(old), Some(new)) if old == new || self.plan.has_slabs() => old == new,
+            // Also at the same size: a block without a class is freed as a run, so it must be one.
+            _ => self.resize_run(offset..offset + from, to, fill),
+        };
+        if !stays {
             self.region.unpoison(offset..offset + old.size());
             return false;
         }

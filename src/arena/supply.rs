@@ -33,7 +33,13 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
                 return Some(offset);
             }
             if let Ok(slab) = self.place_cold(class.slab_size(), align, Fill::Any, Search::Quick) {
-                return self.locked(|state| {
+                return self.freeing(|state| {
+                    // A block may have turned up meanwhile. A slab from which none is taken would
+                    // never be freed.
+                    if let Some(offset) = pop(state) {
+                        state.ledger.release(slab, class.slab_size());
+                        return Some(offset);
+                    }
                     state.ledger.add_slab(class, slab);
                     pop(state)
                 });

@@ -65,6 +65,17 @@ fn a_block_grows_and_shrinks_in_place_when_it_can() {
 }
 
 #[test]
+fn a_full_arena_without_slabs_shrinks_a_small_block() {
+    for capacity in &CAPACITIES[..2] {
+        let arena = arena(*capacity);
+        let mut block = Block::new(&arena, 1000, 8);
+        let _rest: std::vec::Vec<_> =
+            std::iter::from_fn(|| Block::try_new(&arena, 16, 8)).collect();
+        assert!(block.resize(100, 8));
+    }
+}
+
+#[test]
 fn a_resize_may_change_the_alignment() {
     let arena = arena(MIB);
     let _first = Block::new(&arena, 1100, 1);
