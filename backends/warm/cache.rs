@@ -6,6 +6,7 @@ use core::{
     fmt,
     hash::Hasher,
     ops::Range,
+    ptr::NonNull,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -13,6 +14,7 @@ use bytemuck::Pod;
 use rustix::{
     fd::{AsFd, OwnedFd},
     io::{self, Errno},
+    mm::Advice,
 };
 use twox_hash::XxHash3_64;
 
@@ -28,7 +30,7 @@ use crate::{
     backends::{
         AsPath,
         linux::{
-            file,
+            file, pages,
             sys::{self, call},
         },
     },
@@ -168,7 +170,7 @@ impl WarmCache {
             Ok(Self { site, identity, file, data_start, index, align, trusted, mapped: None })
         });
         let Ok(mut cache) = parsed else { return Ok(parsed) };
-        cache.mapped = Some(cache.view(0, 1)?);
+        cache.mapped = Some(cache.map()?);
         if verify == Verify::AtOpen {
             for position in 0..cache.trusted.len() {
                 if cache.verified::<u8>(position)?.is_none() {
@@ -177,6 +179,19 @@ impl WarmCache {
             }
         }
         Ok(Ok(cache))
+    }
+
+    /// Maps the file, or its start where addresses are scarce.
+    fn map(&self) -> Result<Weights<u8>, Error> {
+        if cfg!(not(target_pointer_width = "64")) {
+            return self.view(0, 1);
+        }
+        let whole = self.view::<u8>(0, self.file.file().len() as usize)?;
+        // Huge pages load several times faster. A kernel that refuses has none, and a pager whose
+        // budget is too small for them takes the advice back.
+        // SAFETY: this is the whole of our mapping, and the advice keeps its contents.
+        let _ = unsafe { pages::advise(NonNull::from(&*whole), Advice::LinuxHugepage) };
+        Ok(whole)
     }
 
     fn take<T: Pod>(&self, name: &str) -> Result<Weights<T>, Error> {
