@@ -16,10 +16,10 @@ use core::{
 use rustix::{
     fd::{AsFd, BorrowedFd, OwnedFd},
     mm::{self, Advice, MapFlags, ProtFlags},
-    process::{Pid, getpid},
 };
 
 use super::{
+    Process,
     file::Filesystem,
     pages::{self, HUGE_PAGE, Residency, page_size},
 };
@@ -60,7 +60,7 @@ pub(crate) struct Mapping {
 struct Pages {
     memory: NonNull<[u8]>,
     /// The only process that has the pages, if children do not inherit them.
-    owner: Option<Pid>,
+    owner: Option<Process>,
 }
 
 // SAFETY: it owns the mapping, which any thread may unmap.
@@ -70,7 +70,7 @@ unsafe impl Sync for Pages {}
 
 impl Pages {
     fn is_here(&self) -> bool {
-        self.owner.is_none_or(|owner| owner == getpid())
+        self.owner.is_none_or(|owner| owner.is_current())
     }
 }
 
@@ -99,7 +99,7 @@ impl Mapping {
             Access::Read => (ProtFlags::READ, MapFlags::SHARED, None),
             Access::Sealed => (ProtFlags::READ, MapFlags::PRIVATE, None),
             Access::ReadWrite => {
-                (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, Some(getpid()))
+                (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, Some(Process::current()?))
             }
         };
         let hint = match access {

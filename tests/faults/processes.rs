@@ -94,6 +94,35 @@ fn a_forked_child_that_frees_trims_and_drops_leaves_the_parents_data() {
     });
 }
 
+/// Forks into a new PID namespace, where the child has the id 1.
+fn as_process_1<T>(state: T, body: impl FnOnce(T)) -> T {
+    // SAFETY: the call touches no memory.
+    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWPID) }, 0, "{}", io::Error::last_os_error());
+    in_forked_child(state, |state| {
+        assert_eq!(std::process::id(), 1);
+        body(state);
+    })
+}
+
+#[test]
+#[ignore = "needs root to make PID namespaces"]
+fn a_child_with_its_parents_process_id_leaves_the_parents_data() {
+    let parent = |()| {
+        let arena = Arena::new(Shm::new(4 * MIB).unwrap()).unwrap();
+        let mut block = reserve(&arena, MIB).unwrap();
+        fill(&mut block, 0x77);
+        let block = as_process_1(block, |block| {
+            // A store of its own works, and does not make it the owner of the other.
+            fill(&mut reserve(&Arena::new(Shm::new(MIB).unwrap()).unwrap(), MIB).unwrap(), 1);
+            drop(block);
+            assert_eq!(arena.trim().map_err(|error| error.kind()), Err(ErrorKind::Forked));
+        });
+        assert!(all_are(&block, 0x77));
+    };
+    // A process whose namespace for children has ended can start nothing more.
+    alone(|| in_forked_child((), |()| as_process_1((), parent)));
+}
+
 /// Maps a page at `address`, which must be free, and sets its first byte to 1.
 fn map_at(address: *const u8) -> *mut u8 {
     let (prot, flags) =

@@ -88,6 +88,8 @@ fn holdings(dir: &Path) -> [usize; 3] {
 fn sweep(dir: fn() -> tempfile::TempDir, expected: &str, life: impl Fn(&Run, &Path)) {
     alone(|| {
         let dir = dir();
+        // The first file store of a process makes calls that no later one repeats.
+        drop(Shm::new(1).unwrap());
         let mut swept = Vec::new();
         let systems: [fn(&Call) -> Option<i32>; 2] = [|_| None, old_system];
         for system in systems {
