@@ -44,20 +44,34 @@ impl Mapping {
 
     /// Reads exactly `range` into the page cache, in small pages, and waits for it.
     pub(crate) fn read_ahead(&self, range: Range<usize>) -> Result<(), Error> {
-        let (pages, start) = self.pages(range.clone(), "load")?;
-        let end = self.file_offset() + range.end as u64;
-        let steps = (0..pages.len()).step_by(READ_AHEAD).map(|step| start + step as u64);
-        let steps = steps.map(|from| from..end.min(from + READ_AHEAD as u64));
-        for step in steps.clone() {
-            self.advise_file(step, fs::Advice::WillNeed)?;
-        }
+        self.will_need(range.clone())?;
         // Advice neither waits nor reports errors. Reading the last byte of each step does both.
-        for step in steps {
+        for step in self.steps(range)? {
             if call("pread", || io::pread(self.fd(), &mut [0], step.end - 1))? == 0 {
                 return Err(UNREADABLE);
             }
         }
         Ok(())
+    }
+
+    /// Starts reading exactly `range` into the page cache, in small pages.
+    pub(crate) fn will_need(&self, range: Range<usize>) -> Result<(), Error> {
+        self.steps(range)?.try_for_each(|step| self.advise_file(step, fs::Advice::WillNeed))
+    }
+
+    /// Where `range` lies in the file, in pieces that one read-ahead covers.
+    fn steps(&self, range: Range<usize>) -> Result<impl Iterator<Item = Range<u64>>, Error> {
+        let (pages, start) = self.pages(range.clone(), "load")?;
+        let end = self.file_offset() + range.end as u64;
+        let steps = (0..pages.len()).step_by(READ_AHEAD).map(move |step| start + step as u64);
+        Ok(steps.map(move |from| from..end.min(from + READ_AHEAD as u64)))
+    }
+
+    /// Whether the byte at `offset` is known to be in the page cache.
+    pub(crate) fn is_cached(&self, offset: usize) -> bool {
+        self.pages(offset..offset + 1, "mincore")
+            .and_then(|(page, _)| call("mincore", || libc::is_cached(page.cast())))
+            == Ok(true)
     }
 
     /// Writes `range` out if it is dirty, and drops it from this process and from the page cache.
@@ -104,8 +118,7 @@ impl Mapping {
     pub(super) fn evict_remains(&self, range: Range<usize>) -> Result<(), Error> {
         let folio = file::largest_folio();
         for end in [range.clone().next(), range.clone().next_back()].into_iter().flatten() {
-            let (page, _) = self.pages(end..end + 1, "evict")?;
-            if call("mincore", || libc::is_cached(page.cast())) == Ok(true) {
+            if self.is_cached(end) {
                 let start = end / folio * folio;
                 self.evict(start..self.region().len().min(start + folio))?;
             }
@@ -129,9 +142,9 @@ impl Mapping {
     }
 
     /// Gives `advice`, which must be one that keeps the contents of a shared mapping.
-    fn advise(&self, range: Range<usize>, advice: Advice) -> Result<(), Error> {
+    pub(crate) fn advise(&self, range: Range<usize>, advice: Advice) -> Result<(), Error> {
         let (pages, _) = self.pages(range, "load")?;
-        // SAFETY: the pages are ours, and the callers in this file give only such advice.
+        // SAFETY: the pages are ours, and callers give only such advice.
         unsafe { pages::advise(pages, advice) }
     }
 
