@@ -1,6 +1,7 @@
-//! The corners that safety rests on: odd resizes, races, and which types may cross threads.
+//! The corners that safety rests on: odd resizes, extreme layouts, races, and which types may cross threads.
 
 mod bounds;
+mod extremes;
 mod races;
 mod resizes;
 

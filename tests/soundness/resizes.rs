@@ -32,3 +32,18 @@ fn every_resize_among_small_layouts_keeps_the_neighbours() {
         assert_whole(&arena);
     }
 }
+
+#[test]
+fn a_full_arena_without_slabs_still_shrinks_a_small_block() {
+    for capacity in [8 * KIB, 64 * KIB, 256 * KIB] {
+        let arena = Builder::new().build(Heap::new(capacity).unwrap()).unwrap();
+        let mut model = Model::new(&arena);
+        for size in [1000, 16] {
+            while model.apply(Op::Allocate { layout: layout(size, 1), zeroed: false }).unwrap() {}
+        }
+        let shrink = Op::Resize { block: 0, extra: 0, layout: layout(100, 1), zeroed: false };
+        assert!(model.apply(shrink).unwrap(), "refused in {capacity} bytes");
+        model.run([]).unwrap();
+        assert_whole(&arena);
+    }
+}
