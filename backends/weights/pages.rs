@@ -44,6 +44,7 @@ impl Pages for Mapping {
     }
 
     fn load(&self, range: Range<usize>) -> Result<(), Error> {
+        self.pages(range.clone(), "load")?;
         for start in range.clone().step_by(LARGE_FRAME) {
             let part = start..range.end.min(start + LARGE_FRAME);
             // Without large folios faults read page by page, so ask for the pages in bulk.
@@ -63,10 +64,11 @@ impl Pages for Mapping {
     }
 
     fn is_blank(&self, range: Range<usize>) -> bool {
+        let [start, end] = [range.start, range.end].map(|at| self.file_offset() + at as u64);
         // Reserved storage counts as a hole until a page of it is cached. A store's position in its
         // file means nothing, so moving it is harmless.
-        match fs::seek(self.fd(), fs::SeekFrom::Data(self.file_offset() + range.start as u64)) {
-            Ok(data) => data >= self.file_offset() + range.end as u64,
+        match fs::seek(self.fd(), fs::SeekFrom::Data(start)) {
+            Ok(data) => data >= end,
             Err(errno) => errno == Errno::NXIO,
         }
     }

@@ -41,7 +41,7 @@ pub struct Location {
 
 impl Location {
     /// The block of `count` items at `start`, which `allocator` handed out.
-    pub(crate) fn of_block<T: Pod, A>(allocator: &A, start: *const T, count: usize) -> Self
+    fn of_block<T: Pod, A>(allocator: &A, start: *const T, count: usize) -> Self
     where
         A: StoreAllocator<Store: PagedStore>,
     {

@@ -66,7 +66,9 @@ fn scan(budget: usize, len: usize) {
     let [counted, read, written, stalls, hits] = [0, 1, 2, 3, 4].map(|n| counts()[n] - before[n]);
     assert!(is_close(counted, read), "counted {counted}, read {read}");
     assert!(read as usize <= 2 * budget + budget / 2, "read {read}");
-    assert_eq!((written, stalls, hits), (0, 0, count as u64));
+    // Evicting what was filled can change a few of the filesystem's own blocks.
+    assert!(written as usize <= 64 * KIB, "wrote {written}");
+    assert_eq!((stalls, hits), (0, count as u64));
 
     pass(true);
     tensors.iter().for_each(|tensor| tensor.evict().unwrap());
