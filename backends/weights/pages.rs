@@ -2,21 +2,16 @@
 //!
 //! The budget holds only if the kernel reads nothing but the frames that it is asked for. So its
 //! read-ahead is turned off, and it may use large folios only where they fit in a frame.
-#![allow(unsafe_code, reason = "advises the kernel on a mapping")]
+#![allow(unsafe_code, reason = "implements a paged store")]
 
 use alloc::sync::Arc;
-use core::{num::NonZeroU64, ops::Range};
+use core::ops::Range;
 
 use rustix::{fs, io::Errno, mm::Advice};
 
 use crate::{
     Error,
-    backends::linux::{
-        Mapping, Swap,
-        file::largest_folio,
-        pages::{self, page_size},
-        sys::call,
-    },
+    backends::linux::{Mapping, Swap, file::largest_folio, pages::page_size},
     pager::{PagedStore, Pages},
 };
 
@@ -26,8 +21,6 @@ const LARGE_FRAME: usize = 2 << 20;
 const LARGE_BUDGET: usize = 12 * LARGE_FRAME;
 /// A smaller budget is cut into at least this many frames.
 const SMALL_FRAMES: usize = 64;
-/// One piece of advice loads no more than the device's read-ahead window, by default this much.
-const ADVICE_STEP: usize = 128 << 10;
 
 impl Pages for Mapping {
     fn prepare(&self, budget: usize) -> usize {
@@ -38,8 +31,8 @@ impl Pages for Mapping {
         let folios =
             if largest_folio() <= frame { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
         // A kernel that refuses has no huge pages, and in a forked child every load fails anyway.
-        let _ = advise(self, 0..self.region().len(), folios);
-        let _ = advise(self, 0..self.region().len(), Advice::Random);
+        let _ = self.advise(0..self.region().len(), folios);
+        let _ = self.advise(0..self.region().len(), Advice::Random);
         frame
     }
 
@@ -49,11 +42,7 @@ impl Pages for Mapping {
             let part = start..range.end.min(start + LARGE_FRAME);
             // Without large folios faults read page by page, so ask for the pages in bulk.
             if !load_as_one_folio(self, &part) {
-                for start in part.clone().step_by(ADVICE_STEP) {
-                    let len = NonZeroU64::new(ADVICE_STEP.min(part.end - start) as u64);
-                    let start = self.file_offset() + start as u64;
-                    call("fadvise", || fs::fadvise(self.fd(), start, len, fs::Advice::WillNeed))?;
-                }
+                self.will_need(part)?;
             }
         }
         Mapping::load(self, range)
@@ -92,34 +81,8 @@ unsafe impl PagedStore for Swap {
 /// the advice. The probe before is needed because the kernel calls every page of a file that the
 /// process cannot write cached.
 fn load_as_one_folio(mapping: &Mapping, part: &Range<usize>) -> bool {
-    let was_cached = is_cached(mapping, part.end - 1);
-    advise(mapping, part.start..part.start + 1, Advice::LinuxPopulateRead).is_ok()
+    let was_cached = mapping.is_cached(part.end - 1);
+    mapping.advise(part.start..part.start + 1, Advice::LinuxPopulateRead).is_ok()
         && !was_cached
-        && is_cached(mapping, part.end - 1)
-}
-
-/// rustix lacks `mincore`, so it comes from the libc that `std` links.
-#[cfg(feature = "std")]
-fn is_cached(mapping: &Mapping, offset: usize) -> bool {
-    use core::ffi::{c_int, c_uchar, c_void};
-
-    unsafe extern "C" {
-        fn mincore(start: *mut c_void, len: usize, states: *mut c_uchar) -> c_int;
-    }
-    let mut state = 0;
-    mapping.pages(offset..offset + 1, "load").is_ok_and(|(page, _)| {
-        // SAFETY: the range is one page, so the call writes one byte.
-        unsafe { mincore(page.as_ptr().cast(), 1, &raw mut state) == 0 && state & 1 == 1 }
-    })
-}
-
-#[cfg(not(feature = "std"))]
-fn is_cached(_: &Mapping, _: usize) -> bool {
-    false
-}
-
-fn advise(mapping: &Mapping, range: Range<usize>, advice: Advice) -> Result<(), Error> {
-    let (pages, _) = mapping.pages(range, "load")?;
-    // SAFETY: the pages are the mapping's, and this file gives only advice that keeps contents.
-    unsafe { pages::advise(pages, advice) }
+        && mapping.is_cached(part.end - 1)
 }
