@@ -4,7 +4,7 @@
 //! as they were never changes a tensor.
 #![no_main]
 
-use std::{fs, sync::LazyLock};
+use std::fs;
 
 use arbitrary::Arbitrary;
 use stowage::{
@@ -39,9 +39,6 @@ enum Edit<'a> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: (bool, u8, [Option<Edit>; 4])| {
-    static DIR: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
-        tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
-    });
     let (reseal, verify, edits) = input;
     let verify = [Verify::FirstUse, Verify::AtOpen, Verify::Never][usize::from(verify % 3)];
     let mut file = GOOD.to_vec();
@@ -51,7 +48,8 @@ libfuzzer_sys::fuzz_target!(|input: (bool, u8, [Option<Edit>; 4])| {
         let checksum = format!("{:016x}", XxHash3_64::oneshot(checked));
         file[64..80].copy_from_slice(checksum.as_bytes());
     }
-    let path = DIR.path().join("cache");
+    let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let path = dir.path().join("cache");
     fs::write(&path, &file).unwrap();
 
     // SAFETY: the directory is this program's own.

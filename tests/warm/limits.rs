@@ -33,10 +33,8 @@ fn build_numbered(path: &Path, count: u8, len: usize) {
 fn drop_from_page_cache(path: &Path) {
     let file = File::open(path).unwrap();
     // SAFETY: the call touches no memory.
-    assert_eq!(
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
-        0
-    );
+    let errno = unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    assert_eq!(errno, 0);
 }
 
 #[test]
