@@ -11,7 +11,7 @@ use rustix::{
     fd::{AsFd, BorrowedFd, OwnedFd},
     fs::{self, AtFlags, CWD, FlockOperation, OFlags, RawDir},
     io::Errno,
-    process::{Pid, geteuid, getpid},
+    process::geteuid,
 };
 
 use super::{
@@ -23,7 +23,7 @@ use crate::{
     backends::{
         Shm,
         linux::{
-            Mapping,
+            Mapping, Process,
             sys::{self, call},
         },
     },
@@ -136,10 +136,11 @@ impl Namespace {
         let lock = path::reopen(span.as_fd(), OFlags::RDONLY)?;
         call("flock", || fs::flock(&lock, FlockOperation::LockShared))?;
         let (source, path) = (ShortPath::of(span.as_fd())?, self.path(name));
+        let owner = Process::current()?;
         let link = || fs::linkat(CWD, source.as_str(), CWD, path.as_str(), AtFlags::SYMLINK_FOLLOW);
         loop {
             match call("linkat", link) {
-                Ok(()) => return Ok(ShmName { path, lock, owner: getpid() }),
+                Ok(()) => return Ok(ShmName { path, lock, owner }),
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && reclaim(&path)? => {}
                 Err(error) => {
                     let cause = "a live process or another user has this name; open it instead";
@@ -230,7 +231,7 @@ fn is_linked(object: BorrowedFd<'_>) -> Result<bool, Error> {
 pub struct ShmName {
     path: ShortPath,
     lock: OwnedFd,
-    owner: Pid,
+    owner: Process,
 }
 
 impl ShmName {
@@ -242,7 +243,7 @@ impl ShmName {
 
 impl Drop for ShmName {
     fn drop(&mut self) {
-        if self.owner == getpid() {
+        if self.owner.is_current() {
             // After a failure the next start reclaims it.
             let _ = unlink(&self.path, self.lock.as_fd());
         }

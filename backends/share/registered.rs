@@ -3,13 +3,12 @@
 
 use core::{ops::Range, ptr::NonNull};
 
-use rustix::{
-    fd::BorrowedFd,
-    process::{Pid, getpid},
-};
+use rustix::fd::BorrowedFd;
 
 use super::{SharedStore, Span};
-use crate::{BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind};
+use crate::{
+    BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind, backends::linux::Process,
+};
 
 /// Makes host memory visible to a device, as `cuMemHostRegister` or an IOMMU mapping does.
 pub trait Driver {
@@ -51,7 +50,7 @@ pub struct Registered<S: BackingStore, D: Driver> {
     store: S,
     driver: D,
     device_start: u64,
-    owner: Pid,
+    owner: Process,
 }
 
 impl<S: BackingStore, D: Driver> Registered<S, D> {
@@ -66,14 +65,14 @@ impl<S: BackingStore, D: Driver> Registered<S, D> {
     /// The device keeps the rules of [`SharedStore::export`], and leaves the region alone once
     /// [`Driver::unregister`] has returned.
     pub unsafe fn new(store: S, mut driver: D) -> Result<Self, Error> {
-        let region = store.region();
+        let (region, owner) = (store.region(), Process::current()?);
         if region.is_empty() {
             return Err(Error::invalid_input("register a store", "the capacity is 0"));
         }
         // SAFETY: the store is ours, so nothing in it is committed.
         unsafe { store.commit(0..region.len()) }?;
         let device_start = driver.register(region)?;
-        Ok(Self { store, driver, device_start, owner: getpid() })
+        Ok(Self { store, driver, device_start, owner })
     }
 
     /// The driver.
@@ -98,7 +97,7 @@ unsafe impl<S: BackingStore, D: Driver> BackingStore for Registered<S, D> {
     }
 
     unsafe fn commit(&self, _: Range<usize>) -> Result<Contents, Error> {
-        if self.owner != getpid() {
+        if !self.owner.is_current() {
             let cause = "the store is registered by the parent process; make a new one after fork";
             return Err(Error::new(ErrorKind::Forked, "commit", cause));
         }
@@ -126,7 +125,7 @@ unsafe impl<S: SharedStore, D: Driver> SharedStore for Registered<S, D> {
 impl<S: BackingStore, D: Driver> Drop for Registered<S, D> {
     fn drop(&mut self) {
         // A forked child shares the driver's descriptors, and would undo its parent's registration.
-        if self.owner == getpid() {
+        if self.owner.is_current() {
             self.driver.unregister(self.store.region());
         }
     }
