@@ -60,3 +60,18 @@ pub use {bytemuck, lock_api};
 pub use error::{Error, ErrorKind};
 pub use lock::DefaultLock;
 pub use store::{BackingStore, Capabilities, Contents, GlobalStore, StoreAllocator};
+
+/// Makes the manual's snippets into doctests.
+#[cfg(all(doctest, target_os = "linux"))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $file:literal)*) => {
+            $(#[doc = include_str!(concat!("../docs/", $file, ".md"))] mod $name {})*
+        };
+    }
+
+    pages! {
+        allocators "allocators" stores "stores" paging "paging" sharing "sharing"
+        warm_start "warm-start" no_std "no_std" testing "testing"
+    }
+}

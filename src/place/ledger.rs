@@ -21,7 +21,6 @@ const PROBES: usize = 4;
 /// The ids of all free runs.
 const ALL: Range<usize> = 0..usize::MAX;
 
-#[expect(clippy::large_enum_variant, reason = "there is one per arena, and no heap to box it in")]
 pub(super) enum Space {
     Runs(Runs),
     Bitmap(Bitmap),
