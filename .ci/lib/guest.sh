@@ -1,0 +1,84 @@
+# Runs test binaries on Debian's kernels, in QEMU with no network. Sourced after suites.sh.
+
+# unpack PACKAGE:ARCH DIR
+unpack() {
+    mkdir -p "$2"
+    (cd "$2" && foreign_apt apt-get -qq download "$1" && dpkg -x ./*.deb . && rm ./*.deb)
+}
+
+# need_kernel ARCH FLAVOUR
+# The kernel and its busybox are unpacked, never installed.
+need_kernel() {
+    local dir=$RIGS/vm/$1 package
+    [[ ! -f $dir/busybox/bin/busybox ]] || return 0
+    update_private_lists
+    package=$(foreign_apt apt-cache show "linux-image-$2/bookworm-backports" |
+        awk '/^Depends:/ && !seen++ {print $2}')
+    rm -rf "$dir"
+    unpack "$package:$1" "$dir"
+    unpack "busybox-static:$1" "$dir/busybox"
+}
+
+# make_initramfs KERNEL_DIR ROOT MODULE...
+# Prints the archive. Modules load in the order given; one that has no file is built in.
+make_initramfs() {
+    local kernel=$1 root=$2 module file order=10
+    mkdir -p "$root"/{bin,modules}
+    cp "$kernel/busybox/bin/busybox" "$root/bin/"
+    cp .ci/lib/guest-init "$root/init"
+    for module in "${@:3}"; do
+        file=$(find "$kernel" -name "$module.ko.xz")
+        [[ ! $file ]] || xz -dc "$file" >"$root/modules/$order.ko"
+        order=$((order + 1))
+    done
+    (cd "$root" && find . | cpio -o -H newc --quiet)
+}
+
+# in_guest amd64|arm64|armhf MEMORY_MIB [f2fs]
+# Boots once, and runs the static test binaries that standard input lists, as run-tests does. They
+# get an ext4 disk and, with `f2fs`, a small second one to fill.
+in_guest() (
+    local flavour qemu console=ttyAMA0
+    case $1 in
+    amd64) flavour=amd64 qemu="qemu-system-x86_64 -cpu max" console=ttyS0 ;;
+    arm64) flavour=arm64-16k qemu="qemu-system-aarch64 -M virt -cpu cortex-a76" ;;
+    armhf) flavour=armmp qemu="qemu-system-arm -M virt,highmem=off -cpu cortex-a15" ;;
+    esac
+    local list
+    list=$(cat)
+    [[ $list ]] || die "there are no tests to run"
+    need_packages qemu-system-arm qemu-system-x86 cpio e2fsprogs xz-utils
+    need_kernel "$1" $flavour
+
+    # Not local: the trap runs after the function's variables are gone.
+    work=$(mktemp -d "$RIGS/vm/run.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
+    PATH=$PATH:/usr/sbin
+    local binary arguments
+    mkdir "$work/disk"
+    cp .ci/lib/run-tests "$work/disk/"
+    while read -r binary arguments; do
+        cp "$binary" "$work/disk/"
+        echo "./${binary##*/} $arguments" >>"$work/disk/list"
+        echo "${binary%/debug/deps/*}/tmp" >"$work/disk/target-tmpdir"
+    done <<<"$list"
+    mkfs.ext4 -q -b 4096 -d "$work/disk" "$work/ext4" 8G >/dev/null
+
+    local disks=(ext4) modules=(virtio_blk crc16 crc32c_generic mbcache jbd2 ext4) disk drives=()
+    if [[ ${3:-} == f2fs ]]; then
+        need_packages f2fs-tools
+        truncate -s 128M "$work/f2fs"
+        mkfs.f2fs -q "$work/f2fs"
+        disks+=(f2fs) modules+=(crc32_generic lz4_compress lz4hc_compress f2fs)
+    fi
+    for disk in "${disks[@]}"; do
+        drives+=(-drive "file=$work/$disk,format=raw,if=virtio,cache=unsafe")
+    done
+    make_initramfs "$RIGS/vm/$1" "$work/root" "${modules[@]}" >"$work/initramfs"
+
+    timeout --foreground 3600 $qemu -accel tcg -smp 2 -m "$2" -nic none -display none -monitor none \
+        -serial stdio -no-reboot -kernel "$RIGS/vm/$1"/boot/vmlinuz-* -initrd "$work/initramfs" \
+        -append "console=$console quiet loglevel=3 panic=-1 PROPTEST_CASES=$EMULATED_CASES" \
+        "${drives[@]}" </dev/null | tee "$work/log"
+    grep -q '^guest: passed' "$work/log"
+)
