@@ -14,7 +14,6 @@ use rustix::{
     fd::{AsFd, AsRawFd, OwnedFd},
     fs::{self, AtFlags, CWD, FlockOperation, Mode, OFlags, RenameFlags},
     io::{self, Errno},
-    process::{Pid, getpid},
 };
 use twox_hash::XxHash3_64;
 
@@ -22,6 +21,7 @@ use super::site::{Site, sync};
 use crate::{
     Error, ErrorKind,
     backends::linux::{
+        Process,
         file::OWNER_ONLY,
         sys::{self, call},
     },
@@ -40,14 +40,14 @@ pub(super) struct Staged {
     file: OwnedFd,
     slot: Option<CString>,
     /// A forked child leaves the slot to its parent.
-    owner: Pid,
+    owner: Process,
 }
 
 impl Staged {
     /// Makes an empty file. The second descriptor is read-only, so that the finished cache does not
     /// keep its filesystem from being remounted read-only.
     pub(super) fn new(site: Arc<Site>) -> Result<(Self, OwnedFd), Error> {
-        let (dir, owner) = (site.syncable_dir()?, getpid());
+        let (dir, owner) = (site.syncable_dir()?, Process::current()?);
         let reopen = |file: &OwnedFd| {
             let flags = OFlags::RDONLY | OFlags::CLOEXEC;
             call("open", || fs::open(proc_path(file), flags, Mode::empty()))
@@ -131,7 +131,7 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if let Some(slot) = self.slot.as_ref().filter(|_| self.owner == getpid()) {
+        if let Some(slot) = self.slot.as_ref().filter(|_| self.owner.is_current()) {
             // If this fails, the next sweep tries again.
             let _ = self.site.unlink(slot);
         }
