@@ -2,7 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod common;
-#[path = "pager/old_kernel.rs"]
+#[path = "common/old_kernel.rs"]
 mod old_kernel;
 
 use std::{

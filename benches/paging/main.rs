@@ -9,7 +9,7 @@ mod cgroup;
 #[cfg(target_os = "linux")]
 mod methods;
 #[cfg(target_os = "linux")]
-#[path = "../../tests/pager/old_kernel.rs"]
+#[path = "../../tests/common/old_kernel.rs"]
 mod old_kernel;
 #[cfg(target_os = "linux")]
 mod report;

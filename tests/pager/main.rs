@@ -11,6 +11,7 @@ mod common;
 #[cfg(target_os = "linux")]
 mod named_tensors;
 #[cfg(target_os = "linux")]
+#[path = "../common/old_kernel.rs"]
 mod old_kernel;
 #[cfg(target_os = "linux")]
 mod swap;

@@ -1,10 +1,10 @@
-//! Makes the kernel answer `madvise` as one without huge pages or `MADV_POPULATE_READ` does.
+//! Makes the kernel answer as one without huge pages, `MADV_POPULATE_READ` or `PR_GET_AUXV` does.
 
 use std::{io, mem::offset_of};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, seccomp_data, sock_filter};
 
-/// Refuses huge pages, and all advice newer than Linux 4.14, for this thread and those it starts.
+/// Refuses `prctl`, huge pages and advice newer than Linux 4.14, for this thread and its children.
 pub fn pretend() {
     const FIRST_NEW_ADVICE: u32 = 20;
     let op = |code: u32, k: u32, jt, jf| sock_filter { code: code as u16, jt, jf, k };
@@ -12,6 +12,7 @@ pub fn pretend() {
     let low_half = if cfg!(target_endian = "big") { 4 } else { 0 };
     let mut filter = [
         load(offset_of!(seccomp_data, nr)),
+        op(BPF_JMP | BPF_JEQ, libc::SYS_prctl as u32, 4, 0),
         op(BPF_JMP | BPF_JEQ, libc::SYS_madvise as u32, 0, 4),
         load(offset_of!(seccomp_data, args) + 2 * size_of::<u64>() + low_half),
         op(BPF_JMP | BPF_JEQ, libc::MADV_HUGEPAGE as u32, 1, 0),
