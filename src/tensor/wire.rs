@@ -68,12 +68,13 @@ impl Message {
         let words = bytes[HEADER_LEN..].as_chunks().0;
         let [offset, len, sizes @ ..]: [u64; WORDS] =
             core::array::from_fn(|at| u64::from_le_bytes(words[at]));
-        if offset.checked_add(len).is_none() {
-            return Err(invalid("its offset and length overflow"));
-        }
+        let overflow = invalid("its offset and length overflow");
+        offset.checked_add(len).ok_or(overflow)?;
         let message = match kind {
             KIND_SPAN => Self::Span { offset, len },
-            KIND_TENSOR => Self::Tensor(Description::new(offset, shape(dtype, rank, &sizes)?)?),
+            KIND_TENSOR => Self::Tensor(
+                Description::new(offset, shape(dtype, rank, &sizes)?).map_err(|_| overflow)?,
+            ),
             _ => return Err(invalid("its kind is unknown")),
         };
         if message.encode() != *bytes {

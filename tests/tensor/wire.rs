@@ -56,13 +56,14 @@ fn every_shape_survives_and_no_damage_goes_unnoticed() {
 
 #[test]
 fn each_fault_is_named() {
-    let faults: [(usize, &[u8], &str); 11] = [
+    let faults: [(usize, &[u8], &str); 12] = [
         (0, b"X", "STOW"),
         (4, &[2], "version"),
         (5, &[3], "kind"),
         (6, &[0], "element type is unknown"),
         (7, &[13], "12 dimensions"),
         (8, &[0xff; 8], "overflow"),
+        (8, &(u64::MAX as u128).to_le_bytes(), "overflow"),
         (16, &[33], "length"),
         (24, &[0xff; 8], "dimensions are impossible"),
         (40, &[1], "unused"),
@@ -72,8 +73,10 @@ fn each_fault_is_named() {
     for (at, patch, cause) in faults {
         let mut bytes = documented();
         bytes[at..][..patch.len()].copy_from_slice(patch);
-        let error = Description::decode(&bytes).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error} at byte {at}");
+        let error = Description::decode(&bytes).unwrap_err();
+        let kind = if cause == "version" { ErrorKind::Unsupported } else { ErrorKind::InvalidData };
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(error.to_string().contains(cause), "{error} at byte {at}");
     }
     for len in [0, 215, 217] {
         let mut bytes = documented();
