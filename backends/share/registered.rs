@@ -1,7 +1,7 @@
 //! A store that a driver has pinned for its device.
 #![allow(unsafe_code, reason = "implements a store")]
 
-use core::{ops::Range, ptr::NonNull};
+use core::{mem::ManuallyDrop, ops::Range, ptr::NonNull};
 
 use rustix::fd::BorrowedFd;
 
@@ -11,6 +11,8 @@ use crate::{
 };
 
 /// Makes host memory visible to a device, as `cuMemHostRegister` or an IOMMU mapping does.
+///
+/// If a method panics, the store is leaked, because the device may still reach it.
 pub trait Driver {
     /// Registers `region`, which is all committed, and returns the device's address for its start.
     ///
@@ -47,7 +49,8 @@ pub trait Driver {
 /// ```
 #[derive(Debug)]
 pub struct Registered<S: BackingStore, D: Driver> {
-    store: S,
+    /// Dropped only once the driver has let go of it.
+    store: ManuallyDrop<S>,
     driver: D,
     device_start: u64,
     owner: Process,
@@ -63,7 +66,8 @@ impl<S: BackingStore, D: Driver> Registered<S, D> {
     /// # Safety
     ///
     /// The device keeps the rules of [`SharedStore::export`], and leaves the region alone once
-    /// [`Driver::unregister`] has returned.
+    /// [`Driver::unregister`] has returned. If the store borrows its memory, the device leaves it
+    /// alone once that borrow ends, even if the store was leaked.
     pub unsafe fn new(store: S, mut driver: D) -> Result<Self, Error> {
         let (region, owner) = (store.region(), Process::current()?);
         if region.is_empty() {
@@ -71,8 +75,14 @@ impl<S: BackingStore, D: Driver> Registered<S, D> {
         }
         // SAFETY: the store is ours, so nothing in it is committed.
         unsafe { store.commit(0..region.len()) }?;
-        let device_start = driver.register(region)?;
-        Ok(Self { store, driver, device_start, owner })
+        let store = ManuallyDrop::new(store);
+        match driver.register(region) {
+            Ok(device_start) => Ok(Self { store, driver, device_start, owner }),
+            Err(error) => {
+                drop(ManuallyDrop::into_inner(store));
+                Err(error)
+            }
+        }
     }
 
     /// The driver.
@@ -128,5 +138,7 @@ impl<S: BackingStore, D: Driver> Drop for Registered<S, D> {
         if self.owner.is_current() {
             self.driver.unregister(self.store.region());
         }
+        // SAFETY: this is the store's last use.
+        unsafe { ManuallyDrop::drop(&mut self.store) };
     }
 }

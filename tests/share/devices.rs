@@ -1,6 +1,7 @@
 //! Stores that are registered with a driver.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     ptr::NonNull,
     sync::{Arc, Mutex},
 };
@@ -92,6 +93,31 @@ fn a_failed_registration_leaks_nothing() {
         assert_eq!(common::descriptors(), before);
         assert!(!std::fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:refused"));
     });
+}
+
+/// Panics in `register` if it holds true, and otherwise in `unregister`.
+struct Panicking(bool);
+
+impl Driver for Panicking {
+    fn register(&mut self, _: NonNull<[u8]>) -> Result<u64, Error> {
+        assert!(!self.0, "the driver was told to panic");
+        Ok(BASE)
+    }
+
+    fn unregister(&mut self, _: NonNull<[u8]>) {
+        panic!("the driver was told to panic");
+    }
+}
+
+#[test]
+fn memory_that_a_panicking_driver_may_still_have_stays_mapped() {
+    for (label, at_once) in [("half-registered", true), ("half-unregistered", false)] {
+        let store = Shm::with_label(label, 4096).unwrap();
+        // SAFETY: there is no device to write anything.
+        let life = || drop(unsafe { Registered::new(store, Panicking(at_once)) });
+        assert!(catch_unwind(AssertUnwindSafe(life)).is_err());
+        assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains(label), "{label}");
+    }
 }
 
 #[test]
