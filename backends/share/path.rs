@@ -34,7 +34,8 @@ impl ShortPath {
 
     /// The path by which a file can be opened or linked, even if it has no name.
     pub(super) fn of(fd: BorrowedFd<'_>) -> Result<Self, Error> {
-        Self::new(format_args!("/proc/self/fd/{}", fd.as_raw_fd()))
+        // `/proc/self` is the main thread, which may have ended.
+        Self::new(format_args!("/proc/thread-self/fd/{}", fd.as_raw_fd()))
     }
 }
 

@@ -4,9 +4,11 @@ use std::{
     env, fs,
     io::{BufRead, BufReader, stdin},
     os::unix::fs::MetadataExt,
+    panic::catch_unwind,
     process::{Child, Stdio},
     sync::{Barrier, atomic::Ordering::Relaxed},
     thread,
+    time::Duration,
 };
 
 use stowage::{
@@ -254,5 +256,25 @@ fn of_many_that_race_for_a_dead_owners_name_exactly_one_gets_it() {
             });
             assert_eq!((winners, first_byte(&job, "w")), (1, Ok(0)));
         }
+    });
+}
+
+#[test]
+fn names_can_be_made_after_the_main_thread_has_ended() {
+    let work = || {
+        // The limit keeps an emulator that holds on to its main thread from hanging the test.
+        let is_alive =
+            |_: &_| fs::read_dir("/proc/self/fd").is_ok_and(|mut it| it.next().is_some());
+        (0..2000).take_while(is_alive).for_each(|_| thread::sleep(Duration::from_millis(1)));
+        let job = Namespace::new(&unique_job()).unwrap();
+        allocate(&Registry::new(), &job, "late").unwrap();
+    };
+    common::alone(|| {
+        in_fork(|| {
+            // SAFETY: the status is all that the parent waits for.
+            thread::spawn(move || unsafe { libc::_exit(catch_unwind(work).is_err().into()) });
+            // SAFETY: it ends only this thread, from which the other borrows nothing.
+            unsafe { libc::syscall(libc::SYS_exit, 0) };
+        });
     });
 }
