@@ -23,8 +23,12 @@ pub struct Builder {
 
 impl Builder {
     /// The default options.
-    pub fn new() -> Self {
-        Self::default()
+    pub const fn new() -> Self {
+        Self {
+            look_ahead: None,
+            #[cfg(feature = "std")]
+            workers: None,
+        }
     }
 
     /// Loads the ranges that start within the next `bytes` of the order before they are used. The
@@ -32,7 +36,7 @@ impl Builder {
     ///
     /// More hides longer hiccups of the storage, and leaves less of the budget to hold ranges from
     /// one pass to the next.
-    pub fn look_ahead(mut self, bytes: usize) -> Self {
+    pub const fn look_ahead(mut self, bytes: usize) -> Self {
         self.look_ahead = Some(bytes);
         self
     }
@@ -40,7 +44,7 @@ impl Builder {
     /// Sets the number of threads that load ahead, at most 64. The default is 1. With 0, the
     /// caller does it through [`Pager::advance`].
     #[cfg(feature = "std")]
-    pub fn workers(mut self, count: usize) -> Self {
+    pub const fn workers(mut self, count: usize) -> Self {
         self.workers = Some(count);
         self
     }
@@ -51,7 +55,7 @@ impl Builder {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a budget of 0 or too many workers, and
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) when a worker cannot be started.
-    pub fn build(self, budget: usize) -> Result<Pager, Error> {
+    pub fn build(&self, budget: usize) -> Result<Pager, Error> {
         if budget == 0 {
             return Err(Error::invalid_input("make a pager", "the budget is 0 bytes"));
         }

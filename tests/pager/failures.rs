@@ -24,7 +24,8 @@ fn eventually(mut done: impl FnMut() -> bool) {
 #[test]
 fn bad_options_and_foreign_ids_are_refused() {
     assert_eq!(Pager::new(0).unwrap_err().kind(), ErrorKind::InvalidInput);
-    assert_eq!(Builder::new().workers(65).build(1).unwrap_err().kind(), ErrorKind::InvalidInput);
+    static TOO_MANY: Builder = Builder::new().look_ahead(0).workers(65);
+    assert_eq!(TOO_MANY.build(1).unwrap_err().kind(), ErrorKind::InvalidInput);
     let arena = Simulated::arena(8);
     let (mut ours, theirs) = (Rig::new(&arena, 1, 1, 0), Rig::new(&arena, 1, 1, 0));
     assert!(ours.pager.set_order([theirs.blocks[0].id()]).is_err());
