@@ -63,10 +63,12 @@ pub enum Verify {
 /// ```
 /// use stowage::warm::{Builder, Start, Verify};
 ///
+/// const THOROUGH: Builder = Builder::new().verify(Verify::AtOpen);
+///
 /// # let dir = tempfile::tempdir().unwrap();
 /// # let path = dir.path().join("model.warm");
 /// // SAFETY: only this crate writes to the path.
-/// let start = unsafe { Builder::new().verify(Verify::AtOpen).open(&path, "engine 3") }?;
+/// let start = unsafe { THOROUGH.open(&path, "engine 3") }?;
 /// assert!(matches!(start, Start::Cold(_)));
 /// # Ok::<(), stowage::Error>(())
 /// ```
@@ -78,12 +80,12 @@ pub struct Builder {
 
 impl Builder {
     /// The default options.
-    pub fn new() -> Self {
-        Self::default()
+    pub const fn new() -> Self {
+        Self { verify: Verify::FirstUse }
     }
 
     /// Sets when the tensors' checksums are checked. The default is [`Verify::FirstUse`].
-    pub fn verify(mut self, verify: Verify) -> Self {
+    pub const fn verify(mut self, verify: Verify) -> Self {
         self.verify = verify;
         self
     }
@@ -98,7 +100,7 @@ impl Builder {
     ///
     /// As [`WarmCache::open`].
     pub unsafe fn open(
-        self,
+        &self,
         path: impl AsPath,
         fingerprint: impl AsRef<[u8]>,
     ) -> Result<Start, Error> {
