@@ -228,7 +228,7 @@ impl<F: AsFd> Span<F> {
         operation: &'static str,
     ) -> Result<Span<BorrowedFd<'_>>, Error> {
         self.require(access | Access::FILE, operation)?;
-        self.borrowed().slice(at..at.saturating_add(len))
+        self.borrowed().slice(at..self.len)?.slice(0..len)
     }
 
     /// Calls `step` with the bytes done and their end in the file until it has covered the span.

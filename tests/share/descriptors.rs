@@ -246,3 +246,14 @@ fn a_forked_child_can_neither_export_nor_seal_nor_view() {
         assert!(store.capabilities().contains(Capabilities::DECOMMIT));
     });
 }
+
+#[test]
+fn a_copy_past_the_longest_span_of_32_bits_is_refused_and_not_cut() {
+    const LEN: usize = u32::MAX as usize;
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(LEN as u64).unwrap();
+    let span = Span::new(&file, 0, LEN).unwrap();
+    assert_eq!(kind(span.read_at(LEN - 1, &mut [0; 2])), ErrorKind::InvalidInput);
+    assert_eq!(kind(span.write_at(LEN - 1, &[1; 2])), ErrorKind::InvalidInput);
+    assert_eq!(span.read_at(LEN - 1, &mut [0]), Ok(()));
+}
