@@ -144,13 +144,20 @@ pub unsafe trait GlobalStore: BackingStore + Send + Sync {}
 /// # Safety
 ///
 /// [`store`](Self::store) always returns the same store, and every block that is not empty lies in
-/// committed memory of its region.
+/// committed memory of its region. [`keeps_leaked_blocks`](Self::keeps_leaked_blocks) is true only
+/// if it is so.
 pub unsafe trait StoreAllocator: Allocator {
     /// The type of the store.
     type Store: BackingStore;
 
     /// The store that holds the blocks.
     fn store(&self) -> &Self::Store;
+
+    /// Whether a block that is never freed is never handed out again. That holds for an arena, and
+    /// not for a [`Bump`](crate::Bump), which frees in bulk. A pager discards only such blocks.
+    fn keeps_leaked_blocks(&self) -> bool {
+        false
+    }
 }
 
 // SAFETY: a reference allocates from the allocator that it points to.
@@ -159,6 +166,10 @@ unsafe impl<A: StoreAllocator + ?Sized> StoreAllocator for &A {
 
     fn store(&self) -> &A::Store {
         (**self).store()
+    }
+
+    fn keeps_leaked_blocks(&self) -> bool {
+        (**self).keeps_leaked_blocks()
     }
 }
 

@@ -231,6 +231,10 @@ impl<S: BackingStore> Bump<S> {
 }
 
 impl<S: BackingStore> RawAlloc for Bump<S> {
+    fn frees_in_bulk(&self) -> bool {
+        true
+    }
+
     #[inline]
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
         self.advance(layout.size(), layout.align(), fill)

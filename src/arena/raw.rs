@@ -14,6 +14,11 @@ pub(super) enum Fill {
 /// A block is exactly as long as its layout says. Each method leaves the caller's blocks as they
 /// were if it unwinds: a collection that is dropped by the panic frees them with their old layouts.
 pub(super) trait RawAlloc {
+    /// Whether blocks can come back without being freed one by one.
+    fn frees_in_bulk(&self) -> bool {
+        false
+    }
+
     /// Allocates a block, which may be empty.
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>>;
 
@@ -151,6 +156,11 @@ macro_rules! impl_store_allocator {
 
             fn store(&$this) -> &S {
                 $store
+            }
+
+            fn keeps_leaked_blocks(&$this) -> bool {
+                use $crate::arena::raw::RawAlloc;
+                !$raw.frees_in_bulk()
             }
         }
     };
