@@ -78,7 +78,8 @@ impl<T: Pod> AsRef<[T]> for Weights<T> {
 impl<T> Locate for Weights<T> {
     fn locate(&self) -> Location {
         let (pages, mapping_len) = (self.window.clone(), self.window.mapping.region().len());
-        Location { pages, mapping_len, bytes: self.bytes.clone(), writable: false }
+        let bytes = self.bytes.clone();
+        Location { pages, mapping_len, bytes, writable: false, discardable: false }
     }
 }
 

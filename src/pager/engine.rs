@@ -63,7 +63,7 @@ impl Engine {
 
     /// Tracks a range. Returns its frames too, unless they exceed the budget: then it has none.
     pub fn track(&self, location: &Location) -> (Id, Option<Span>) {
-        let Location { pages, bytes, mapping_len, writable } = location;
+        let Location { pages, bytes, mapping_len, writable, .. } = location;
         let frame = pages.prepare(self.budget).max(1);
         let end = bytes.end.checked_next_multiple_of(frame).unwrap_or(usize::MAX).min(*mapping_len);
         let bytes = if bytes.is_empty() { 0..0 } else { bytes.start - bytes.start % frame..end };

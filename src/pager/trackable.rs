@@ -24,7 +24,7 @@ pub trait Trackable: Deref + Locate {}
 
 impl<B: Deref + Locate> Trackable for B {}
 
-/// Seals [`Trackable`]. Discarding relies on it: a writable location is plain data that the buffer
+/// Seals [`Trackable`]. Discarding relies on it: a discardable location is plain data that the buffer
 /// owns, and stays put for as long as only the buffer's target is lent out.
 pub trait Locate {
     fn locate(&self) -> Location;
@@ -37,6 +37,9 @@ pub struct Location {
     pub(crate) mapping_len: usize,
     pub(crate) bytes: Range<usize>,
     pub(crate) writable: bool,
+    /// Leaking the buffer keeps its bytes from being handed out again, which a discard that fails
+    /// relies on.
+    pub(crate) discardable: bool,
 }
 
 impl Location {
@@ -49,8 +52,13 @@ impl Location {
         let region = store.region();
         // An empty block is not in the region.
         let start = if len == 0 { 0 } else { start.addr() - region.addr().get() };
-        let bytes = start..start + len;
-        Self { pages: store.pages(), mapping_len: region.len(), bytes, writable: true }
+        Self {
+            pages: store.pages(),
+            mapping_len: region.len(),
+            bytes: start..start + len,
+            writable: true,
+            discardable: allocator.keeps_leaked_blocks(),
+        }
     }
 }
 

@@ -114,7 +114,7 @@ impl<B: Trackable + DerefMut> Tracked<B> {
         let Registration { engine, id, location, span, unreserved, .. } = &mut self.range;
         let span = span.as_ref().ok_or(TOO_LARGE)?;
         let pin = Pin::new(engine, Step { id: *id, reads: false })?;
-        if *unreserved || engine.lock().would_read(span) {
+        if *unreserved || location.discardable && engine.lock().would_read(span) {
             // SAFETY: the buffer is borrowed exclusively.
             unsafe { discard(engine, location, span, unreserved) }?;
         }
@@ -126,7 +126,8 @@ impl<B: Trackable + DerefMut> Tracked<B> {
     /// Gives up the contents, which become unspecified, and frees their RAM without writing them.
     ///
     /// Only the store's whole granules inside the buffer are discarded. The bytes around them are
-    /// paged as before, so neighbours are safe and a small buffer is left as it is.
+    /// paged as before, so neighbours are safe and a small buffer is left as it is. So is one in a
+    /// [`Bump`](crate::Bump), which would hand its storage out again even after a failure here.
     ///
     /// # Errors
     ///
@@ -149,7 +150,7 @@ const TOO_LARGE: Error = Error::new(
 ///
 /// # Safety
 ///
-/// `location` is writable, and nothing else can reach its buffer.
+/// `location` is discardable, and nothing else can reach its buffer.
 unsafe fn discard(
     engine: &Engine,
     location: &Location,
@@ -157,7 +158,7 @@ unsafe fn discard(
     unreserved: &mut bool,
 ) -> Result<Span, Error> {
     *unreserved = true;
-    // SAFETY: the caller has the buffer to itself, and a writable location is plain data.
+    // SAFETY: the caller has the buffer to itself, and a discardable location is plain data.
     let bytes = unsafe { location.pages.discard(location.bytes.clone()) }?;
     *unreserved = false;
     Ok(engine.lock().mark_discarded(span, bytes))
@@ -182,7 +183,7 @@ impl Registration {
     }
 
     fn discard(&mut self) -> Result<(), Error> {
-        if !self.location.writable {
+        if !self.location.discardable {
             return Ok(());
         }
         let span = self.span.clone().unwrap_or_default();

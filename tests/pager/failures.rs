@@ -3,7 +3,7 @@
 use std::{mem, thread, time::Duration};
 
 use stowage::{
-    Buffer, ErrorKind,
+    Buffer, Bump, ErrorKind, StoreAllocator,
     pager::{Builder, Pager},
 };
 
@@ -108,6 +108,33 @@ fn a_block_whose_discard_failed_is_neither_used_nor_handed_out() {
     assert_eq!(rig.blocks[0].read().unwrap()[0], 1);
     rig.blocks.clear();
     assert_eq!(arena.stats().live, FRAME);
+    assert_eq!(arena.store().device().unreserved.len(), 1);
+}
+
+/// Gives a block's contents up in every way while the device fails. Returns how many frames that
+/// leaves without storage.
+fn lose_storage(allocator: impl StoreAllocator<Store = Simulated>) -> usize {
+    let pager = Builder::new().workers(0).build(2 * FRAME).unwrap();
+    let mut block = pager.track(Buffer::<u8, _>::zeroed_in(FRAME, &allocator).unwrap());
+    block.write().unwrap().fill(1);
+    block.evict().unwrap();
+    allocator.store().device().fails = true;
+    assert_eq!(block.overwrite().unwrap_err(), FAULT);
+    _ = block.discard();
+    drop(block);
+    let mut device = allocator.store().device();
+    device.fails = false;
+    device.unreserved.len()
+}
+
+#[test]
+fn an_allocator_that_frees_in_bulk_is_never_left_with_unreserved_storage() {
+    let mut bump = Bump::new(Simulated::new(8)).unwrap();
+    assert_eq!(bump.scope(|scope| lose_storage(&*scope)), 0);
+    assert_eq!(lose_storage(&bump), 0);
+
+    assert_eq!(lose_storage(Simulated::arena(8).cache()), 1);
+    assert_eq!(lose_storage(Simulated::arena(8).into_handle()), 1);
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub struct Device {
     pub peak: usize,
     /// The frames that were loaded while they were not resident, in order.
     pub loaded: Vec<usize>,
+    /// The frames that a failed discard has left without storage.
+    pub unreserved: BTreeSet<usize>,
     pub fails: bool,
     pub panics: bool,
 }
@@ -34,9 +36,12 @@ struct Memory(Heap, Mutex<Device>);
 pub struct Simulated(Arc<Memory>);
 
 impl Simulated {
+    pub fn new(frames: usize) -> Self {
+        Self(Arc::new(Memory(Heap::new(frames * FRAME).unwrap(), Mutex::default())))
+    }
+
     pub fn arena(frames: usize) -> Arena<Self> {
-        let memory = Memory(Heap::new(frames * FRAME).unwrap(), Mutex::default());
-        Arena::new(Self(Arc::new(memory))).unwrap()
+        Arena::new(Self::new(frames)).unwrap()
     }
 
     pub fn device(&self) -> MutexGuard<'_, Device> {
@@ -90,7 +95,10 @@ impl Pages for Memory {
         }
         // SAFETY: the caller owns the range, and gives its contents up.
         unsafe { self.0.region().cast::<u8>().add(inner.start).write_bytes(0xdd, inner.len()) };
-        self.evict(inner.clone()).map(|()| inner)
+        self.1.lock().unwrap().unreserved.extend(frames(inner.clone()));
+        self.evict(inner.clone())?;
+        self.1.lock().unwrap().unreserved.retain(|frame| !frames(inner.clone()).contains(frame));
+        Ok(inner)
     }
 }
 
