@@ -56,10 +56,10 @@ pub use arena::LocalHandle;
 pub use arena::{Arena, Builder, Bump, Cache, GlobalArena, LocalArena, Scope, Stats};
 pub use bookkeeping::Bookkeeping;
 pub use buffer::Buffer;
-pub use {bytemuck, lock_api};
 pub use error::{Error, ErrorKind};
 pub use lock::DefaultLock;
 pub use store::{BackingStore, Capabilities, Contents, GlobalStore, StoreAllocator};
+pub use {bytemuck, lock_api};
 
 /// Makes the manual's snippets into doctests.
 #[cfg(all(doctest, target_os = "linux"))]

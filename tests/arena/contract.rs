@@ -83,7 +83,7 @@ fn a_resize_may_change_the_alignment() {
     block.fill(9);
     for (size, align) in [(3000, 4096), (2000, 65536), (40, 1), (48, 256), (5000, 2)] {
         block.resize(size, align);
-        assert!(block.address() % align == 0 && block.starts_with(40, 9));
+        assert!(block.address().is_multiple_of(align) && block.starts_with(40, 9));
     }
 }
 
