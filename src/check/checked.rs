@@ -206,7 +206,7 @@ impl Ledger {
                 block.label.blame(Kind::DoubleFree, "was freed or resized after it was freed")
             }
             Some((&found, block)) if address - found < block.memory().len() => {
-                let what = format_args!("was freed or resized by its byte {}", address - found);
+                let what = format!("was freed or resized by its byte {}", address - found);
                 block.label.blame(Kind::ForeignPointer, what)
             }
             _ => {

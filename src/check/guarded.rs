@@ -100,7 +100,7 @@ impl Guarded {
         if align == requested.align() && (requested.size()..=self.user.len()).contains(&size) {
             return Ok(());
         }
-        let what = format_args!("was freed or resized as {size} bytes aligned to {align}");
+        let what = alloc::format!("was freed or resized as {size} bytes aligned to {align}");
         Err(self.label.blame(Kind::WrongLayout, what))
     }
 

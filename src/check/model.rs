@@ -142,7 +142,7 @@ impl<A: Allocator> Model<A> {
         let new = self.admit(number, memory, layout)?;
         let kept = stated.size().min(layout.size());
         if let Some(offset) = new.mismatch(old.pattern(), 0..kept) {
-            let what = format_args!("lost byte {offset} when resized from {}", old.label);
+            let what = alloc::format!("lost byte {offset} when resized from {}", old.label);
             return Err(new.label.blame(Kind::ContentsLost, what));
         }
         if grows && zeroed {
