@@ -163,8 +163,14 @@ impl<S: BackingStore> Bump<S> {
     /// and returns them.
     #[inline]
     fn advance(&self, size: usize, align: usize, fill: Fill) -> Option<NonNull<u8>> {
-        let before = self.cursor.get() | (align - 1);
-        self.cursor.set(before.checked_add(size).filter(|&last| last <= self.end.get())?);
+        let cursor = self.cursor.get();
+        let before = cursor | (align - 1);
+        // Padding and size are at most isize::MAX together, so a sum that wraps is below the cursor.
+        let last = before.wrapping_add(size);
+        if last < cursor || last > self.end.get() {
+            return None;
+        }
+        self.cursor.set(last);
         let start = before - self.base();
         let block = start..start + size;
         if fill == Fill::Zeros {
