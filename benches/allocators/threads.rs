@@ -22,7 +22,7 @@ pub const HAND_OVER: &str = "Freed on the other thread";
 const BATCH: usize = 1000;
 
 /// Each of `threads` threads churns its own blocks through the peer that `front` gives it.
-pub fn churn<P: Peer>(
+fn churn<P: Peer>(
     threads: usize,
     front: impl Fn() -> P + Sync,
     trace: &Trace,
@@ -51,7 +51,7 @@ struct Block(NonNull<u8>, u32);
 unsafe impl Send for Block {}
 
 /// One thread allocates, and the other frees.
-pub fn hand_over<P: Peer>(front: impl Fn() -> P + Sync, trace: &Trace, passes: u64) -> Duration {
+fn hand_over<P: Peer>(front: impl Fn() -> P + Sync, trace: &Trace, passes: u64) -> Duration {
     let (sender, receiver) = mpsc::sync_channel::<Vec<Block>>(8);
     let start = Instant::now();
     thread::scope(|scope| {
