@@ -38,10 +38,11 @@ impl Pages for Mapping {
 
     fn load(&self, range: Range<usize>) -> Result<(), Error> {
         self.pages(range.clone(), "load")?;
-        for start in range.clone().step_by(LARGE_FRAME) {
-            let part = start..range.end.min(start + LARGE_FRAME);
+        // A part that spanned two folios would get the second one read in small pages.
+        for frame in (range.start / LARGE_FRAME * LARGE_FRAME..range.end).step_by(LARGE_FRAME) {
+            let part = range.start.max(frame)..range.end.min(frame + LARGE_FRAME);
             // Without large folios faults read page by page, so ask for the pages in bulk.
-            if !load_as_one_folio(self, &part) {
+            if !part.is_empty() && !load_as_one_folio(self, &part) {
                 self.will_need(part)?;
             }
         }
