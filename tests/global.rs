@@ -8,8 +8,9 @@ mod old_kernel;
 use std::{
     alloc::{GlobalAlloc, Layout},
     collections::BTreeMap,
-    process::Command,
+    process::{Command, Stdio},
     thread,
+    time::Duration,
 };
 
 use common::{MIB, alone};
@@ -50,22 +51,19 @@ fn running_out_is_an_error_and_freeing_gives_memory_back() {
     });
 }
 
+/// A start that allocated would wait for itself, before `main`. So a new process is started.
 #[test]
 fn starting_allocates_nothing_on_an_old_kernel() {
-    static SECOND: GlobalArena<Anon> = GlobalArena::new(|| Anon::new(MIB));
-    alone(|| {
-        old_kernel::pretend();
-        let arena = HEAP.arena().unwrap();
-        // With no room left, an allocation during the start would abort the process.
-        let mut rest = Vec::with_capacity(100_000);
-        while let size @ 1.. = arena.stats().largest_free {
-            rest.push(Vec::<u8>::with_capacity(size));
-        }
-        // SAFETY: the layout is not empty.
-        let block = unsafe { SECOND.alloc(Layout::new::<u64>()) };
-        drop(rest);
-        assert!(SECOND.arena().unwrap().contains(block));
+    old_kernel::pretend();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut child = command.arg("--list").stdout(Stdio::null()).spawn().unwrap();
+    let status = (0..3000).find_map(|_| {
+        thread::sleep(Duration::from_millis(10));
+        child.try_wait().unwrap()
     });
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(status.is_some_and(|status| status.success()), "{status:?}");
 }
 
 #[test]
