@@ -57,7 +57,8 @@ fn starting_allocates_nothing_on_an_old_kernel() {
     old_kernel::pretend();
     let mut command = Command::new(std::env::current_exe().unwrap());
     let mut child = command.arg("--list").stdout(Stdio::null()).spawn().unwrap();
-    let status = (0..3000).find_map(|_| {
+    // The limit only keeps a failure from hanging.
+    let status = (0..60_000).find_map(|_| {
         thread::sleep(Duration::from_millis(10));
         child.try_wait().unwrap()
     });

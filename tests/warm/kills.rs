@@ -11,6 +11,8 @@ use crate::{common, sample::*};
 
 /// After declaring, creating and filling each tensor.
 const STEPS: usize = 7;
+/// From here on no timer is set, so these runs finish their commit however slow the machine is.
+const AFTER_COMMIT: usize = 4 * STEPS - 2;
 
 #[test]
 fn kill_9_at_200_points_leaves_the_old_cache_the_new_one_or_none() {
@@ -35,14 +37,22 @@ fn kill_9_at_200_points_leaves_the_old_cache_the_new_one_or_none() {
         }
         // Some die before the commit, most inside it, and some after it.
         let step = random.usize(..4 * STEPS);
-        let delay = commit_time.mul_f64(random.f64() * 1.5).as_nanos().min(50_000_000) + 1;
+        let delay = match step {
+            AFTER_COMMIT.. => 0,
+            _ => commit_time.mul_f64(random.f64() * 1.5).as_nanos().min(50_000_000) + 1,
+        };
         let mut child = common::rerun();
         child.env("CACHE", &path).env("STEP", step.to_string()).env("DELAY", delay.to_string());
         let output = child.output().unwrap();
         assert_eq!(output.status.signal(), Some(libc::SIGKILL), "seed {seed}: {output:?}");
 
         let after = survivor(&path);
-        assert!(after == before || after == Some(NEW) && step >= STEPS, "seed {seed}: {after:?}");
+        let allowed = match step {
+            ..STEPS => [before; 2],
+            STEPS..AFTER_COMMIT => [before, Some(NEW)],
+            AFTER_COMMIT.. => [Some(NEW); 2],
+        };
+        assert!(allowed.contains(&after), "seed {seed}: {after:?}");
         outcomes.push(after);
         let began = Instant::now();
         check(&start(&path, NEW).unwrap(), NEW);
@@ -56,7 +66,8 @@ fn kill_9_at_200_points_leaves_the_old_cache_the_new_one_or_none() {
     }
 }
 
-/// Dies after `step`, or `delay` into the commit if there is no such step.
+/// Dies after `step`. If there is no such step it dies `delay` into the commit, or else after it.
+/// A delay of zero sets no timer.
 fn build_and_die(path: &Path, step: usize, delay: Duration) {
     let mut steps = 0..;
     // SAFETY: ending the process is always safe.
