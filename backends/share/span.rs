@@ -36,6 +36,7 @@ bitflags::bitflags! {
         /// It is a dma-buf, so CPU access needs [syncing](super::DmaBuf).
         const DMA_BUF = 1 << 4;
         /// Seals prove that it can neither change nor shrink, so it can be [`Frozen`](super::Frozen).
+        /// They prove nothing of a file that has `F_SEAL_EXEC` and an execute bit.
         const FROZEN = 1 << 5;
     }
 }
@@ -209,7 +210,7 @@ impl<F: AsFd> Span<F> {
         let refusals = [
             (Access::FILE, Unsupported, "it is not a file or shared memory; map it instead"),
             (Access::DMA_BUF, Unsupported, "the descriptor is not a dma-buf"),
-            (Access::FROZEN, PermissionDenied, "no seals keep it from changing; copy it instead"),
+            (Access::FROZEN, PermissionDenied, NOT_FROZEN),
             (Access::READ | Access::MAP, PermissionDenied, "it is not open for reading"),
             (Access::WRITE, PermissionDenied, "it is sealed, or not open for overwriting"),
         ];
@@ -261,6 +262,8 @@ impl<F: AsFd> AsFd for Span<F> {
     }
 }
 
+const NOT_FROZEN: &str =
+    "no seals prove that it cannot change, or it is sealed as executable; copy it instead";
 const ADOPT: &str = "adopt a descriptor";
 
 /// What `fd` allows, and its length.
@@ -282,18 +285,27 @@ fn inspect(fd: BorrowedFd<'_>) -> Result<(Access, u64), Error> {
         access -= Access::WRITE;
     }
     let magic = call("fstatfs", || fs::fstatfs(fd))?.f_type as u32;
-    // A sealed file of huge pages can still raise SIGBUS when there are none left.
-    let frozen = magic == TMPFS_MAGIC && seals.contains(SealFlags::WRITE | SealFlags::SHRINK);
-    access.set(Access::FROZEN, frozen);
     if matches!(magic, DMA_BUF_MAGIC | ANON_INODE_MAGIC) {
         // Before Linux 5.3 a dma-buf is an anonymous inode, and the only kind that has an end.
         let len = fs::seek(fd, SeekFrom::End(0)).ok().filter(|&len| len > 0).ok_or(unsupported)?;
         return Ok((access | Access::DMA_BUF, len));
     }
     let stat = call("fstat", || fs::fstat(fd))?;
+    // A sealed file of huge pages can still raise SIGBUS when there are none left.
+    access.set(Access::FROZEN, magic == TMPFS_MAGIC && freezes(seals, stat.st_mode));
     match FileType::from_raw_mode(stat.st_mode) {
         FileType::RegularFile => Ok((access | Access::FILE, stat.st_size as u64)),
         FileType::CharacterDevice => Ok((access, i64::MAX as u64)),
         _ => Err(unsupported),
     }
+}
+
+/// Whether `seals` prove that no one can write or shrink a file of this `mode`.
+///
+/// The kernel grants the write seal only when no writable mapping exists. But sealing the execute
+/// bits of an executable file adds the write seal too, and from Linux 6.3 until a fix in 2026 it
+/// skips that check. Sealed execute bits never change, so such a file can always be told.
+fn freezes(seals: SealFlags, mode: fs::RawMode) -> bool {
+    let may_be_implied = seals.contains(SealFlags::EXEC) && mode & 0o111 != 0;
+    seals.contains(SealFlags::WRITE | SealFlags::SHRINK) && !may_be_implied
 }

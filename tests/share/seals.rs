@@ -114,3 +114,49 @@ fn only_both_seals_together_give_a_safe_view() {
         );
     }
 }
+
+fn memfd(flag: libc::c_uint) -> File {
+    // SAFETY: the name ends in NUL.
+    let fd = unsafe { libc::memfd_create(c"exec".as_ptr(), libc::MFD_ALLOW_SEALING | flag) };
+    assert!(fd >= 0, "memfd_create: {}", std::io::Error::last_os_error());
+    // SAFETY: the new descriptor has no other owner.
+    let file: File = unsafe { std::os::fd::FromRawFd::from_raw_fd(fd) };
+    file.set_len(4096).unwrap();
+    file
+}
+
+fn add_seals(file: &File, seals: libc::c_int) -> bool {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) == 0 }
+}
+
+#[test]
+#[ignore = "needs Linux 6.3; .ci/platforms seals runs it"]
+fn the_exec_seal_does_not_freeze_a_file_that_is_mapped_for_writing() {
+    let file = memfd(libc::MFD_EXEC);
+    let (fd, writable) = (file.as_raw_fd(), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: it maps new addresses, which are never accessed.
+    let peer = unsafe { libc::mmap(ptr::null_mut(), 4096, writable, libc::MAP_SHARED, fd, 0) };
+    assert_ne!(peer, libc::MAP_FAILED);
+    let sealed_while_mapped = add_seals(&file, libc::F_SEAL_EXEC);
+    println!("the kernel sealed a file that is mapped for writing: {sealed_while_mapped}");
+    if !sealed_while_mapped {
+        // SAFETY: nothing uses the mapping.
+        assert_eq!(unsafe { libc::munmap(peer, 4096) }, 0);
+        assert!(add_seals(&file, libc::F_SEAL_EXEC));
+    }
+    let span = Span::new(file, 0, 4096).unwrap();
+    assert!(!span.access().intersects(Access::WRITE | Access::FROZEN));
+    assert_eq!(kind(Frozen::new(&span)), ErrorKind::PermissionDenied);
+    span.read_at(0, &mut [0; 8]).unwrap();
+}
+
+#[test]
+#[ignore = "needs Linux 6.3; .ci/platforms seals runs it"]
+fn the_exec_seal_or_an_execute_bit_alone_leaves_a_file_frozen() {
+    for flag in [libc::MFD_NOEXEC_SEAL, libc::MFD_EXEC] {
+        let file = memfd(flag);
+        assert!(add_seals(&file, libc::F_SEAL_WRITE | libc::F_SEAL_SHRINK));
+        assert_eq!(*Frozen::new(&Span::new(file, 0, 4096).unwrap()).unwrap(), [0; 4096]);
+    }
+}
