@@ -133,7 +133,7 @@ fn row<'a, 't>(
 }
 
 pub fn table() -> Table {
-    let mut table = Table::new(UNIT, &NAMES);
+    let mut table = Table::against_peers(UNIT, &NAMES, f64::min);
     let (small, tensor, few) = (&Trace::small(10_000), &Trace::tensor(), &Trace::small(100));
     let unlocked = |trace| with_all_peers!(CAPACITY, identity, |peer| untouched(peer, trace));
     let (heap, arena) = (|| local(Heap::new(CAPACITY)), peers::shared(CAPACITY));
@@ -167,7 +167,7 @@ pub fn table() -> Table {
 }
 
 pub fn scaling() -> Table {
-    let mut table = Table::new(UNIT, &NAMES);
+    let mut table = Table::against_peers(UNIT, &NAMES, f64::min);
     for live in [1000, 10_000, 100_000, 1_000_000] {
         let trace = &Trace::small(live);
         let ours = untouched(local(Heap::new(CAPACITY)), trace);
@@ -193,7 +193,7 @@ fn percentile<'a>(peer: impl Peer + 'a, trace: &'a Trace) -> Box<dyn FnMut() -> 
 }
 
 pub fn tail() -> Table {
-    let mut table = Table::new("99.9th percentile, ns", &NAMES);
+    let mut table = Table::against_peers("99.9th percentile, ns", &NAMES, f64::min);
     for (title, trace) in [("Small blocks", &Trace::small(10_000)), ("Tensors", &Trace::tensor())] {
         let mut cases = with_all_peers!(CAPACITY, identity, |peer| percentile(peer, trace));
         cases.insert(0, percentile(local(Heap::new(CAPACITY)), trace));

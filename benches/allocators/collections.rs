@@ -74,7 +74,7 @@ fn maps<'a>(peer: impl Peer + 'a, len: usize) -> Case<'a> {
 }
 
 pub fn table() -> Table {
-    let mut table = Table::new("ns per item", &NAMES);
+    let mut table = Table::against_peers("ns per item", &NAMES, f64::min);
     macro_rules! row {
         ($title:expr, $case:ident, $len:expr) => {
             let peers = with_all_peers!(CAPACITY, identity, |peer| $case(peer, $len));
@@ -100,7 +100,7 @@ fn frame(layouts: impl Iterator<Item = Layout>, alloc: impl Fn(Layout) -> NonNul
 
 pub fn scratch() -> Table {
     const BLOCKS: usize = 1000;
-    let mut table = Table::new(UNIT, &["stowage", "bumpalo"]);
+    let mut table = Table::against_peers(UNIT, &["stowage", "bumpalo"], f64::min);
     let trace = Trace::small(1);
     let mixed: Vec<_> = trace.steps[..BLOCKS].iter().map(|step| trace.layout(step.1)).collect();
     macro_rules! row {

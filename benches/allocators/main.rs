@@ -12,6 +12,7 @@ mod churn;
 mod collections;
 mod costs;
 mod peers;
+mod publish;
 mod report;
 mod space;
 mod threads;
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
         if only.is_empty() || only.iter().any(|chosen| chosen == name) {
             match measure() {
                 Some(table) => {
-                    println!("\n### {name}\n\n{table}");
+                    println!("\n### {name}\n\n{table:#}");
                     results.push((name, table));
                 }
                 None => eprintln!("skipping `{name}`, which needs --traces DIR"),
@@ -65,7 +66,7 @@ fn main() -> ExitCode {
         }
     }
     if publish {
-        report::publish(&results);
+        publish::publish(&results);
     }
     ExitCode::SUCCESS
 }

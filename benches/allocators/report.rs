@@ -1,12 +1,14 @@
-//! Tables of results, and their places in `docs/performance.md`.
+//! Tables of results.
 
-use std::{fmt, fs, path::Path};
+use std::fmt;
 
 pub struct Table {
     /// What the figures are, which heads the first column.
     pub unit: &'static str,
     pub columns: Vec<&'static str>,
     pub rows: Vec<Row>,
+    /// Picks the better of two figures, if the first column is ours and the others are peers.
+    better: Option<fn(f64, f64) -> f64>,
 }
 
 pub struct Row {
@@ -18,7 +20,16 @@ pub struct Row {
 
 impl Table {
     pub fn new(unit: &'static str, columns: &[&'static str]) -> Self {
-        Self { unit, columns: columns.to_vec(), rows: Vec::new() }
+        Self { unit, columns: columns.to_vec(), rows: Vec::new(), better: None }
+    }
+
+    /// A table of stowage and its peers, in which `better` picks the better of two figures.
+    pub fn against_peers(
+        unit: &'static str,
+        columns: &[&'static str],
+        better: fn(f64, f64) -> f64,
+    ) -> Self {
+        Self { better: Some(better), ..Self::new(unit, columns) }
     }
 
     pub fn row(&mut self, title: &str, values: Vec<f64>) -> &mut Self {
@@ -52,35 +63,25 @@ pub fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+/// Markdown. The alternate form, `{:#}`, also says whether each target was met.
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let judged = self.rows.iter().any(|row| !row.target.is_empty());
+        let judged = f.alternate() && self.rows.iter().any(|row| !row.target.is_empty());
         let (head, rule) = if judged { (" Target |", "---|") } else { ("", "") };
-        writeln!(f, "| {} | {} |{head}", self.unit, self.columns.join(" | "))?;
-        writeln!(f, "|---|{}{rule}", "--:|".repeat(self.columns.len()))?;
+        let mut columns = self.columns.clone();
+        columns.extend(self.better.map(|_| "× best peer"));
+        writeln!(f, "| {} | {} |{head}", self.unit, columns.join(" | "))?;
+        writeln!(f, "|---|{}{rule}", "--:|".repeat(columns.len()))?;
         for row in &self.rows {
             let mut cells: Vec<_> = row.values.iter().copied().map(figure).collect();
             cells.resize(self.columns.len(), String::new());
+            cells.extend(self.better.map(|better| {
+                let best = row.values[1..].iter().copied().reduce(better);
+                best.map(|best| format!("{:.2}", row.values[0] / best)).unwrap_or_default()
+            }));
             cells.extend(judged.then(|| row.target.clone()));
             writeln!(f, "| {} | {} |", row.title, cells.join(" | "))?;
         }
         Ok(())
-    }
-}
-
-/// Replaces what stands between `<!-- NAME -->` and `<!-- /NAME -->`, and redraws the chart if its
-/// tables were measured.
-pub fn publish(tables: &[(&str, Table)]) {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
-    let mut page = fs::read_to_string(docs.join("performance.md")).unwrap();
-    for (name, table) in tables {
-        let (open, close) = (format!("<!-- {name} -->\n"), format!("<!-- /{name} -->"));
-        let place = page.find(&open).zip(page.find(&close));
-        let (start, end) = place.unwrap_or_else(|| panic!("the page has no place for `{name}`"));
-        page.replace_range(start + open.len()..end, &format!("\n{table}\n"));
-    }
-    fs::write(docs.join("performance.md"), page).unwrap();
-    if let Some(chart) = crate::chart::draw(tables) {
-        fs::write(docs.join("performance.svg"), chart).unwrap();
     }
 }

@@ -70,7 +70,7 @@ fn fill_row(capacity: usize, sizes: &RangeInclusive<usize>, slice: bool) -> Vec<
 }
 
 pub fn fill() -> Table {
-    let mut table = Table::new("% live at first failure", &NAMES[..4]);
+    let mut table = Table::against_peers("% live at first failure", &NAMES[..4], f64::max);
     let mixes = [
         ("16–512 B", 16..=512),
         ("16 B–64 KiB", 16..=64 << 10),
@@ -143,7 +143,7 @@ pub fn footprint(directory: &Path) -> Table {
             with_tables.push(row);
         }
     }
-    let mut table = Table::new("Footprint over peak live bytes", &NAMES[..4]);
+    let mut table = Table::against_peers("Footprint over peak live bytes", &NAMES[..4], f64::min);
     table.row(&format!("Mean of {} traces", spans.len()), means(&spans)).at_most(1.0, &["talc"]);
     table.row("The same with stowage's tables", means(&with_tables));
     table

@@ -72,7 +72,7 @@ fn hand_over<P: Peer>(front: impl Fn() -> P + Sync, trace: &Trace, passes: u64) 
 }
 
 pub fn table() -> Table {
-    let mut table = Table::new(UNIT, &NAMES);
+    let mut table = Table::against_peers(UNIT, &NAMES, f64::min);
     let (trace, arena) = (&Trace::small(10_000), &peers::shared(CAPACITY));
     let churning = || {
         with_all_peers!(CAPACITY, locked, |peer| {
