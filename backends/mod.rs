@@ -1,20 +1,26 @@
 //! The stores: where an arena's memory comes from.
+//!
+//! `Slice` and `Heap` are portable. The others are Linux's, and need no `std`, libc or global
+//! allocator.
 
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod anon;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod file_store;
 #[cfg(feature = "alloc")]
 mod heap;
 #[cfg(all(feature = "linux", target_os = "linux"))]
-mod linux;
+mod shm;
 mod slice;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod swap;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod tmp_file;
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
-pub(crate) mod share;
-#[cfg(all(feature = "warm", target_os = "linux"))]
-pub(crate) mod warm;
-#[cfg(all(feature = "linux", feature = "alloc", target_os = "linux"))]
-pub(crate) mod weights;
-
+pub(crate) use file_store::FileStore;
 #[cfg(feature = "alloc")]
 pub use heap::Heap;
-#[cfg(all(feature = "linux", target_os = "linux"))]
-pub use linux::*;
 pub use slice::{Slice, StaticBuffer};
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub use {crate::sys::path::AsPath, anon::Anon, shm::Shm, swap::Swap, tmp_file::TmpFile};

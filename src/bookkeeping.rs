@@ -73,6 +73,40 @@ impl Bookkeeping {
     }
 }
 
+#[cfg(all(feature = "linux", target_os = "linux"))]
+impl Bookkeeping {
+    /// Maps `len` bytes that take RAM only where they are touched, as the Linux stores do.
+    ///
+    /// It never calls the global allocator.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) when the process has no such range of
+    /// addresses left.
+    pub fn mapped(len: usize) -> Result<Self, crate::Error> {
+        Self::held(len, crate::sys::Residency::Lazy)
+    }
+
+    /// Maps `len` bytes that are held in RAM as firmly as their store, since a page fault in the
+    /// tables delays an allocation as much as one in a block.
+    pub(crate) fn held(len: usize, residency: crate::sys::Residency) -> Result<Self, crate::Error> {
+        use rustix::mm::Advice;
+
+        use crate::sys::memory;
+
+        let pages = memory::map_private(core::ptr::null_mut(), len.max(1))?;
+        // SAFETY: a new private mapping is zeroed, aligned to a page and used by nothing else.
+        let bookkeeping = unsafe { Self::from_raw(pages, memory::unmap) };
+        // Each table is touched at its front only, where a huge page would cost megabytes. A kernel
+        // that refuses the advice has no huge pages.
+        // SAFETY: the advice keeps the contents.
+        let _ = unsafe { memory::advise(pages, Advice::LinuxNoHugepage) };
+        // SAFETY: the mapping is still ours alone, and anonymous memory needs no reservation.
+        unsafe { residency.apply(pages, || Ok(())) }?;
+        Ok(bookkeeping)
+    }
+}
+
 impl Drop for Owned {
     fn drop(&mut self) {
         // SAFETY: the constructor paired this function with this memory, and this is its last use.

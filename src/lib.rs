@@ -13,10 +13,21 @@ extern crate std;
 mod arena;
 mod bookkeeping;
 mod buffer;
+#[cfg(any(
+    all(feature = "alloc", target_has_atomic = "ptr"),
+    all(feature = "linux", target_os = "linux")
+))]
+mod collection;
+mod commit;
 mod error;
 mod lock;
 mod place;
+mod region;
 mod store;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod sys;
+mod table;
+mod unwind;
 
 #[path = "../backends/mod.rs"]
 pub mod backends;
@@ -24,25 +35,13 @@ pub mod backends;
 pub mod check;
 #[cfg(feature = "alloc")]
 pub mod pager;
-pub mod tensor;
-
 #[cfg(all(feature = "linux", target_os = "linux"))]
-pub mod share {
-    //! Hands tensors to other processes and to devices without copying.
-    pub use crate::backends::share::*;
-}
-
+pub mod share;
+pub mod tensor;
 #[cfg(all(feature = "warm", target_os = "linux"))]
-pub mod warm {
-    //! A persistent tensor cache that is never stale, partial or corrupt.
-    pub use crate::backends::warm::*;
-}
-
+pub mod warm;
 #[cfg(all(feature = "linux", feature = "alloc", target_os = "linux"))]
-pub mod weights {
-    //! Read-only weight files, mapped for use in place and for the pager.
-    pub use crate::backends::weights::*;
-}
+pub mod weights;
 
 pub use allocator_api2::{
     self,

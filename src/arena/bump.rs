@@ -3,17 +3,19 @@
 //! Committed memory is one stretch at the region's start. Whatever part of it is above both `dirty`
 //! and the cursor is known to be zero.
 
-use core::{alloc::Layout, cell::Cell, fmt, ops::Range, ptr::NonNull};
+use core::{alloc::Layout, cell::Cell, fmt, ptr::NonNull};
 
 use super::{
-    Stats,
+    OUT_OF_SPACE, Stats,
     raw::{Fill, RawAlloc, dangling},
+};
+use crate::{
+    BackingStore, Capabilities, Contents, Error,
+    commit::{self, OVER_LIMIT, REENTERED},
+    place::padding,
     region::Region,
-    storage::{OVER_LIMIT, REENTERED},
-    supply::OUT_OF_SPACE,
     unwind::OnDrop,
 };
-use crate::{BackingStore, Capabilities, Contents, Error, place::padding};
 
 /// A scratch allocator over a store. It has no tables, and frees in bulk.
 ///
@@ -40,8 +42,9 @@ use crate::{BackingStore, Capabilities, Contents, Error, place::padding};
 /// # Ok::<(), stowage::Error>(())
 /// ```
 pub struct Bump<S> {
-    /// The address before the first free byte. Each allocation waits for the one before, and in this
-    /// form the way from one cursor to the next is an `or` and an addition.
+    /// The address of the last byte in use. Each allocation depends on the cursor that the one before
+    /// left, so that chain sets the speed. Aligning this address up takes one `or`, where the address
+    /// of the first free byte would take an addition and an `and`.
     cursor: Cell<usize>,
     /// The address before the first uncommitted byte.
     end: Cell<usize>,
@@ -100,11 +103,9 @@ impl<S: BackingStore> Bump<S> {
         }
         // The store may allocate from here meanwhile, and must not be given what is going away.
         self.end.set(self.base() + idle.start);
-        let restore = OnDrop(|| self.add_committed(idle.clone(), Contents::Unknown));
-        self.region.unpoison(idle.clone());
+        let restore = || self.add_committed(idle.end, Contents::Unknown);
         // SAFETY: these granules are committed and above every block.
-        unsafe { self.store.decommit(idle.clone()) }?;
-        restore.defuse();
+        unsafe { commit::decommit(&self.store, self.region, idle.clone(), restore) }?;
         self.dirty.set(self.dirty.get().min(idle.start));
         Ok(idle.len())
     }
@@ -176,7 +177,7 @@ impl<S: BackingStore> Bump<S> {
         if fill == Fill::Zeros {
             let zeros = self.dirty.get().clamp(block.start, block.end)..block.end;
             // SAFETY: the block is committed, and the cursor has moved past it.
-            unsafe { self.region.zero_around(block.clone(), zeros, &self.store) };
+            unsafe { commit::zero(&self.store, self.region, block.clone(), zeros) };
         }
         self.region.unpoison(block);
         // SAFETY: the address is in committed memory, or just past it.
@@ -204,22 +205,22 @@ impl<S: BackingStore> Bump<S> {
                 return Err(OVER_LIMIT);
             }
             let _store = self.enter()?;
-            let span = self.committed()..end;
             // SAFETY: these are the next granules, which are uncommitted. Callers come here only
             // when `bytes` do not fit in committed memory, so there is at least one.
-            let contents = unsafe { self.store.commit(span.clone()) }?;
-            self.add_committed(span, contents);
+            let contents =
+                unsafe { commit::commit(&self.store, self.region, self.committed()..end) }?;
+            self.add_committed(end, contents);
             Ok(())
         };
         attempt().map_err(|error| self.last_error.set(Some(error))).ok()
     }
 
-    fn add_committed(&self, span: Range<usize>, contents: Contents) {
+    /// Records that the region is committed up to `end`, and what the new part holds.
+    fn add_committed(&self, end: usize, contents: Contents) {
         if contents != Contents::Zeroed {
-            self.dirty.set(span.end);
+            self.dirty.set(end);
         }
-        self.end.set(self.base() + span.end);
-        self.region.poison(span);
+        self.end.set(self.base() + end);
     }
 
     /// Keeps the store from being called again until the result is dropped.

@@ -6,12 +6,13 @@ use lock_api::RawMutex;
 
 use super::{
     Arena,
+    engine::Supplier,
     raw::{Fill, RawAlloc},
-    region::Region,
 };
 use crate::{
     BackingStore, DefaultLock,
     place::{CacheSlots, Class, Classes, Stacks},
+    region::Region,
 };
 
 /// An allocator for one thread that takes its [`Arena`]'s lock once per batch of small blocks.
@@ -44,7 +45,19 @@ pub struct Cache<'a, S: BackingStore, L: RawMutex = DefaultLock> {
     // Copies, so that the fast paths read no cache line that other threads write.
     region: Region,
     classes: Classes,
-    stacks: UnsafeCell<Stacks<CacheSlots>>,
+    stacks: CacheStacks,
+}
+
+/// The stacks of a cache. They are not `Sync`.
+pub(super) struct CacheStacks(UnsafeCell<Stacks<CacheSlots>>);
+
+impl CacheStacks {
+    /// Runs `work` on the stacks. It must not call anything outside the crate.
+    #[inline]
+    pub(super) fn with<R>(&self, work: impl FnOnce(&mut Stacks<CacheSlots>) -> R) -> R {
+        // SAFETY: no other thread can reach them, and `work` cannot re-enter.
+        work(unsafe { &mut *self.0.get() })
+    }
 }
 
 impl<S: BackingStore, L: RawMutex> Arena<S, L> {
@@ -52,8 +65,9 @@ impl<S: BackingStore, L: RawMutex> Arena<S, L> {
     #[inline]
     pub fn cache(&self) -> Cache<'_, S, L> {
         let engine = &self.engine;
-        let stacks = UnsafeCell::new(Stacks::new(CacheSlots::new(engine.plan.stack_depth())));
-        Cache { arena: self, region: engine.region, classes: engine.classes, stacks }
+        let stacks =
+            CacheStacks(UnsafeCell::new(Stacks::new(CacheSlots::new(engine.stack_depth()))));
+        Cache { arena: self, region: engine.region(), classes: engine.classes(), stacks }
     }
 }
 
@@ -65,21 +79,18 @@ impl<'a, S: BackingStore, L: RawMutex> Cache<'a, S, L> {
 
     /// Returns the free blocks that the cache holds to the arena.
     pub fn flush(&self) {
-        self.arena.engine.freeing(|state| self.stacks(|stacks| stacks.drain(&mut state.ledger)));
+        self.supplier().drain();
     }
 
-    /// Runs `work` on the stacks. It must not call anything outside the crate.
-    #[inline]
-    fn stacks<R>(&self, work: impl FnOnce(&mut Stacks<CacheSlots>) -> R) -> R {
-        // SAFETY: a cache is not `Sync`, and `work` cannot re-enter.
-        work(unsafe { &mut *self.stacks.get() })
+    fn supplier(&self) -> Supplier<'_> {
+        self.arena.engine.supplier().through(&self.stacks)
     }
 
     /// Runs `attempt`, and again if it fails while the cache holds blocks that may be in the way.
     #[inline]
     fn retrying<R>(&self, attempt: impl Fn() -> Option<R>) -> Option<R> {
         attempt().or_else(|| {
-            let held = self.stacks(|stacks| stacks.bytes());
+            let held = self.stacks.with(|stacks| stacks.bytes());
             self.flush();
             if held > 0 { attempt() } else { None }
         })
@@ -87,25 +98,12 @@ impl<'a, S: BackingStore, L: RawMutex> Cache<'a, S, L> {
 
     #[cold]
     fn refill(&self, class: Class) -> Option<usize> {
-        self.retrying(|| {
-            self.arena.engine.supply_small(class, |state| {
-                self.stacks(|stacks| {
-                    state.stacks.pass_batch(class, stacks);
-                    stacks.pop_refilling(class, &mut state.ledger)
-                })
-            })
-        })
+        self.retrying(|| self.supplier().small(class))
     }
 
     #[cold]
     fn overflow(&self, class: Class, offset: usize) {
-        self.arena.engine.freeing(|state| {
-            self.stacks(|stacks| {
-                // Blocks that one thread frees and another allocates then skip the slabs.
-                stacks.pass_batch(class, &mut state.stacks);
-                stacks.push_flushing(class, offset, &mut state.ledger);
-            });
-        });
+        self.supplier().overflow(class, offset);
     }
 
     #[inline(never)]
@@ -118,18 +116,18 @@ impl<S: BackingStore, L: RawMutex> RawAlloc for Cache<'_, S, L> {
     #[inline]
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
         let Some(class) = self.classes.of(layout) else { return self.alloc_run(layout, fill) };
-        let offset = self.stacks(|stacks| stacks.pop(class)).or_else(|| self.refill(class))?;
+        let offset = self.stacks.with(|stacks| stacks.pop(class)).or_else(|| self.refill(class))?;
         // SAFETY: stacked blocks are committed, and this one is now the caller's.
-        Some(unsafe { self.region.hand_out(offset, layout.size(), fill) })
+        Some(unsafe { fill.hand_out(self.region, offset, layout.size()) })
     }
 
     #[inline]
     unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
         let offset = self.region.take_back(block, layout.size());
         let Some(class) = self.classes.of(layout) else {
-            return self.arena.engine.free_run(offset, layout.size());
+            return self.arena.engine.release_run(offset, layout.size());
         };
-        if !self.stacks(|stacks| stacks.push(class, offset)) {
+        if !self.stacks.with(|stacks| stacks.push(class, offset)) {
             self.overflow(class, offset);
         }
     }
@@ -151,7 +149,7 @@ impl_store_allocator!([S: BackingStore, L: RawMutex] Cache<'_, S, L>, |self| sel
 
 impl<S: BackingStore, L: RawMutex> fmt::Debug for Cache<'_, S, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let held = self.stacks(|stacks| stacks.bytes());
+        let held = self.stacks.with(|stacks| stacks.bytes());
         f.debug_struct("Cache").field("held", &held).field("arena", self.arena).finish()
     }
 }

@@ -13,9 +13,8 @@ use lock_api::{Mutex, RawMutex};
 use super::{
     Arena, Builder,
     raw::{Fill, RawAlloc},
-    unwind::no_unwind,
 };
-use crate::{DefaultLock, Error, GlobalStore};
+use crate::{DefaultLock, Error, GlobalStore, unwind::no_unwind};
 
 /// A `#[global_allocator]` that makes its store and its [`Arena`] on first use.
 ///

@@ -1,35 +1,40 @@
 //! The allocators. They join a store to [placement](crate::place), and turn offsets into pointers.
 //!
-//! The only accesses to a block are the zeroing in [`region`] and the copy in [`raw`].
+//! The only accesses to a block are the zeroing in [`commit`](crate::commit) and the copy in [`raw`].
 #![allow(unsafe_code, reason = "allocators hand out raw memory")]
 
 #[macro_use]
 mod raw;
 #[macro_use]
-mod region;
+mod methods;
 
 mod builder;
 mod bump;
 mod cache;
 mod engine;
-mod general;
 mod global;
 #[cfg(feature = "alloc")]
 mod handle;
+mod local;
 mod scope;
+mod shared;
 mod stats;
-mod storage;
-mod supply;
-mod unwind;
 
 pub use builder::Builder;
 pub use bump::Bump;
 pub use cache::Cache;
-pub use general::{Arena, LocalArena};
 pub use global::GlobalArena;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use handle::Handle;
 #[cfg(feature = "alloc")]
 pub use handle::LocalHandle;
+pub use local::LocalArena;
 pub use scope::Scope;
+pub use shared::Arena;
 pub use stats::Stats;
+
+const OUT_OF_SPACE: crate::Error = crate::Error::new(
+    crate::ErrorKind::OutOfSpace,
+    "allocate",
+    "no free range is large enough; free something or choose a larger capacity",
+);

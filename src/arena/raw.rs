@@ -2,11 +2,30 @@
 
 use core::{alloc::Layout, ptr::NonNull};
 
+use crate::region::Region;
+
 /// What new bytes must hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fill {
     Any,
     Zeros,
+}
+
+impl Fill {
+    /// Fills the `size` bytes at `offset`, of which none is known to be zero, and hands them out.
+    ///
+    /// # Safety
+    ///
+    /// As [`Region::hand_out`].
+    #[inline]
+    pub(super) unsafe fn hand_out(self, region: Region, offset: usize, size: usize) -> NonNull<u8> {
+        if self == Self::Zeros {
+            // SAFETY: the caller's contract is the same.
+            unsafe { region.zero(offset..offset + size) };
+        }
+        // SAFETY: the caller's contract is the same.
+        unsafe { region.hand_out(offset, size) }
+    }
 }
 
 /// An allocator, without the cases that all of them handle alike.

@@ -4,8 +4,8 @@ use core::{fmt, marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 
 use bytemuck::Zeroable;
 
-use super::{Bump, Stats, unwind::OnDrop};
-use crate::{BackingStore, Buffer, Error};
+use super::{Bump, Stats};
+use crate::{BackingStore, Buffer, Error, unwind::OnDrop};
 
 impl<S: BackingStore> Bump<S> {
     /// Runs `work`, and then frees everything that it allocated from the scope.

@@ -44,11 +44,11 @@ const QUARANTINE: usize = 4 << 20;
 pub struct Checked<A: Allocator = Global> {
     inner: A,
     strict: bool,
-    ledger: SpinMutex<Ledger>,
+    watchlist: SpinMutex<Watchlist>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Watchlist {
     /// Live and quarantined blocks, by address.
     blocks: BTreeMap<usize, Guarded>,
     quarantine: VecDeque<usize>,
@@ -62,14 +62,14 @@ type Outcome = Result<NonNull<[u8]>, AllocError>;
 impl<A: Allocator> Checked<A> {
     /// Checks the use of blocks that come from `inner`.
     pub fn new(inner: A) -> Self {
-        Self { inner, strict: false, ledger: SpinMutex::default() }
+        Self { inner, strict: false, watchlist: SpinMutex::default() }
     }
 
     /// Also does everything unusual that the `Allocator` contract allows, to expose code that
     /// assumes otherwise. It always moves a block to resize it, gives only the alignment asked for,
     /// fills new blocks with junk, and sometimes returns extra bytes.
     pub fn strict(inner: A) -> Self {
-        Self { inner, strict: true, ledger: SpinMutex::default() }
+        Self { inner, strict: true, watchlist: SpinMutex::default() }
     }
 
     /// The allocator under this one.
@@ -83,10 +83,10 @@ impl<A: Allocator> Checked<A> {
     ///
     /// The first violation so far.
     pub fn verify(&self) -> Result<(), Violation> {
-        let mut ledger = self.ledger.lock();
-        let scan = ledger.blocks.values().try_for_each(Guarded::verify);
-        ledger.note(scan);
-        ledger.first_violation.clone().map_or(Ok(()), Err)
+        let mut watchlist = self.watchlist.lock();
+        let scan = watchlist.blocks.values().try_for_each(Guarded::verify);
+        watchlist.note(scan);
+        watchlist.first_violation.clone().map_or(Ok(()), Err)
     }
 
     /// Ends the test, and frees what is left.
@@ -98,10 +98,10 @@ impl<A: Allocator> Checked<A> {
         self.close()
     }
 
-    /// Gives the verdict, and leaves an empty ledger.
+    /// Gives the verdict, and leaves an empty watchlist.
     fn close(&mut self) -> Result<(), Violation> {
-        let verdict = self.verify().and_then(|()| self.ledger.get_mut().verify_no_leak());
-        for block in core::mem::take(self.ledger.get_mut()).blocks.into_values() {
+        let verdict = self.verify().and_then(|()| self.watchlist.get_mut().verify_no_leak());
+        for block in core::mem::take(self.watchlist.get_mut()).blocks.into_values() {
             // SAFETY: every block came from `inner`, and blocks end with their allocator.
             unsafe { block.release(&self.inner) };
         }
@@ -122,18 +122,18 @@ impl<A: Allocator> Checked<A> {
             // SAFETY: the block is new, and has this length.
             unsafe { memory.cast::<u8>().write_bytes(0, memory.len()) };
         }
-        self.ledger.lock().blocks.insert(block.label.address, block);
+        self.watchlist.lock().blocks.insert(block.label.address, block);
         Ok(memory)
     }
 
     fn resize(&self, start: NonNull<u8>, old: Layout, new: Layout, zeroed: bool) -> Outcome {
         let number = self.next_number();
-        let mut ledger = self.ledger.lock();
-        let block = match ledger.look_up(start, old) {
+        let mut watchlist = self.watchlist.lock();
+        let block = match watchlist.look_up(start, old) {
             Ok(block) => block,
             Err(violation) => panic!("cannot resize: {violation}"),
         };
-        // The ledger's pointer and length, since the caller's may be wrong.
+        // The watchlist's pointer and length, since the caller's may be wrong.
         let source = block.as_ref().map(|block| block.memory());
         let kept = source.map_or(0, |source| source.len().min(old.size()).min(new.size()));
         if let Some(block) = block.filter(|_| !self.strict && new.size() != 0)
@@ -145,7 +145,7 @@ impl<A: Allocator> Checked<A> {
             }
             return Ok(block.memory());
         }
-        drop(ledger);
+        drop(watchlist);
 
         let moved = self.create(number, new, zeroed)?;
         if let Some(source) = source {
@@ -157,13 +157,13 @@ impl<A: Allocator> Checked<A> {
     }
 
     fn free(&self, start: NonNull<u8>, layout: Layout) {
-        let mut ledger = self.ledger.lock();
-        let Ok(Some(block)) = ledger.look_up(start, layout) else { return };
+        let mut watchlist = self.watchlist.lock();
+        let Ok(Some(block)) = watchlist.look_up(start, layout) else { return };
         block.mark_freed();
         let footprint = block.footprint();
-        ledger.quarantined_bytes += footprint;
-        ledger.quarantine.push_back(start.addr().get());
-        drop(ledger);
+        watchlist.quarantined_bytes += footprint;
+        watchlist.quarantine.push_back(start.addr().get());
+        drop(watchlist);
         self.evict(QUARANTINE);
     }
 
@@ -171,19 +171,19 @@ impl<A: Allocator> Checked<A> {
     /// there was one.
     fn evict(&self, newer: usize) -> bool {
         // The lock is held only inside this closure, and so not while `inner` runs.
-        let oldest = || self.ledger.lock().leave_quarantine(newer);
+        let oldest = || self.watchlist.lock().leave_quarantine(newer);
         // SAFETY: every block came from `inner`.
         core::iter::from_fn(oldest).map(|block| unsafe { block.release(&self.inner) }).count() > 0
     }
 
     fn next_number(&self) -> u64 {
-        let mut ledger = self.ledger.lock();
-        ledger.calls += 1;
-        ledger.calls - 1
+        let mut watchlist = self.watchlist.lock();
+        watchlist.calls += 1;
+        watchlist.calls - 1
     }
 }
 
-impl Ledger {
+impl Watchlist {
     fn note(&mut self, check: Result<(), Violation>) {
         self.first_violation = self.first_violation.take().or(check.err());
     }

@@ -32,11 +32,11 @@ use crate::{
 #[derive(Debug)]
 pub struct Failing<T> {
     inner: T,
-    state: SpinMutex<State>,
+    tally: SpinMutex<Tally>,
 }
 
 #[derive(Debug)]
-struct State {
+struct Tally {
     progress: Progress,
     /// Bytes requested and not freed, or committed.
     held: usize,
@@ -49,8 +49,8 @@ type Outcome = Result<NonNull<[u8]>, AllocError>;
 impl<T> Failing<T> {
     /// Wraps a store or an allocator.
     pub const fn new(inner: T, faults: Faults) -> Self {
-        let state = State { progress: Progress::new(faults), held: 0, sizes: BTreeMap::new() };
-        Self { inner, state: SpinMutex::new(state) }
+        let tally = Tally { progress: Progress::new(faults), held: 0, sizes: BTreeMap::new() };
+        Self { inner, tally: SpinMutex::new(tally) }
     }
 
     /// The wrapped store or allocator.
@@ -60,17 +60,17 @@ impl<T> Failing<T> {
 
     /// Changes the plan, and counts calls and failures from 0 again.
     pub fn set_faults(&self, faults: Faults) {
-        self.state.lock().progress = Progress::new(faults);
+        self.tally.lock().progress = Progress::new(faults);
     }
 
     /// How many of the calls that the plan covers have been made.
     pub fn calls(&self) -> u64 {
-        self.state.lock().progress.calls
+        self.tally.lock().progress.calls
     }
 
     /// How many calls the plan has made fail.
     pub fn failures(&self) -> u64 {
-        self.state.lock().progress.failures
+        self.tally.lock().progress.failures
     }
 
     pub(super) fn into_inner(self) -> T {
@@ -87,16 +87,16 @@ impl<T> Failing<T> {
     ) -> Result<R, E> {
         let growth = new.saturating_sub(old);
         {
-            let state = &mut *self.state.lock();
-            if state.progress.fails(call, state.held, growth) {
+            let tally = &mut *self.tally.lock();
+            if tally.progress.fails(call, tally.held, growth) {
                 return Err(refusal);
             }
             // Charged in advance, so that racing threads cannot pass a byte limit together.
-            state.held = state.held.wrapping_add(growth);
+            tally.held = tally.held.wrapping_add(growth);
         }
         let result = forward();
         let refund = if result.is_ok() { old.saturating_sub(new) } else { growth };
-        self.state.lock().refund(refund);
+        self.tally.lock().refund(refund);
         result
     }
 
@@ -108,18 +108,18 @@ impl<T> Failing<T> {
         new: Layout,
         forward: impl FnOnce() -> Outcome,
     ) -> Outcome {
-        let old = old.map(|(start, layout)| (start, self.state.lock().remove(start, layout)));
+        let old = old.map(|(start, layout)| (start, self.tally.lock().remove(start, layout)));
         let sizes = (old.map_or(0, |(_, size)| size), new.size());
         let result = self.attempt(call, sizes, AllocError, forward);
         let live = result.map_or(old, |block| Some((block.cast(), new.size())));
         if let Some((start, size @ 1..)) = live {
-            self.state.lock().sizes.insert(start.addr().get(), size);
+            self.tally.lock().sizes.insert(start.addr().get(), size);
         }
         result
     }
 }
 
-impl State {
+impl Tally {
     fn refund(&mut self, bytes: usize) {
         self.held = self.held.wrapping_sub(bytes);
     }
@@ -142,10 +142,10 @@ unsafe impl<A: Allocator> Allocator for Failing<A> {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        let size = self.state.lock().remove(start, layout);
+        let size = self.tally.lock().remove(start, layout);
         // SAFETY: the caller's contract is the same.
         unsafe { self.inner.deallocate(start, layout) };
-        self.state.lock().refund(size);
+        self.tally.lock().refund(size);
     }
 
     unsafe fn grow(&self, start: NonNull<u8>, old: Layout, new: Layout) -> Outcome {

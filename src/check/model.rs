@@ -29,14 +29,14 @@ use crate::Allocator;
 /// allocator can no longer be trusted.
 pub struct Model<A: Allocator> {
     allocator: A,
-    blocks: Vec<Block>,
+    blocks: Vec<Labelled>,
     /// The end and label of each block that is not empty, by address.
     spans: BTreeMap<usize, (usize, Label)>,
     calls: u64,
 }
 
 #[derive(Clone, Copy)]
-struct Block {
+struct Labelled {
     memory: NonNull<[u8]>,
     label: Label,
 }
@@ -96,7 +96,7 @@ impl<A: Allocator> Model<A> {
     ///
     /// When one has changed.
     pub fn verify(&mut self) -> Result<(), Violation> {
-        self.blocks.iter().try_for_each(Block::verify).inspect_err(|_| self.forget())
+        self.blocks.iter().try_for_each(Labelled::verify).inspect_err(|_| self.forget())
     }
 
     fn allocate(&mut self, layout: Layout, zeroed: bool) -> Result<bool, Violation> {
@@ -177,7 +177,7 @@ impl<A: Allocator> Model<A> {
         number: u64,
         memory: NonNull<[u8]>,
         layout: Layout,
-    ) -> Result<Block, Violation> {
+    ) -> Result<Labelled, Violation> {
         let (address, len) = (memory.addr().get(), memory.len());
         let label = Label { number, address, layout };
         if address % layout.align() != 0 {
@@ -195,13 +195,13 @@ impl<A: Allocator> Model<A> {
             }
             self.spans.insert(address, (end, label));
         }
-        let block = Block { memory, label };
+        let block = Labelled { memory, label };
         self.blocks.push(block);
         Ok(block)
     }
 
     /// Removes a block from the records, and checks its contents.
-    fn take(&mut self, index: usize) -> Result<Block, Violation> {
+    fn take(&mut self, index: usize) -> Result<Labelled, Violation> {
         let block = self.blocks.swap_remove(index % self.blocks.len());
         if !block.memory.is_empty() {
             self.spans.remove(&block.label.address);
@@ -216,7 +216,7 @@ impl<A: Allocator> Model<A> {
 }
 
 /// These are called only while the block is allocated.
-impl Block {
+impl Labelled {
     fn pattern(&self) -> Pattern {
         Pattern::Noise(self.label.number)
     }

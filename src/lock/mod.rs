@@ -3,13 +3,15 @@
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 mod futex;
+#[cfg(all(test, stowage_loom))]
+mod loom_futex;
 
 use core::fmt;
 
 use lock_api::{GuardNoSend, RawMutex};
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
-type Inner = futex::FutexLock<core::sync::atomic::AtomicU32>;
+type Inner = futex::FutexLock;
 #[cfg(not(all(feature = "linux", target_os = "linux")))]
 type Inner = spin::mutex::SpinMutex<()>;
 

@@ -18,13 +18,13 @@ pub(super) type Key = (usize, usize);
 
 /// Whole frames of one mapping, in a row.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Span {
+pub(super) struct Extent {
     pub mapping: usize,
     pub bytes: Range<usize>,
     pub frame: usize,
 }
 
-impl Span {
+impl Extent {
     pub fn keys(&self) -> impl Iterator<Item = Key> + use<> {
         let mapping = self.mapping;
         self.bytes.clone().step_by(self.frame.max(1)).map(move |offset| (mapping, offset))
@@ -45,7 +45,7 @@ impl Span {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
+pub(super) enum Presence {
     Absent,
     /// Some of it may be in RAM, so it is counted, but it must still be loaded.
     Partial,
@@ -64,7 +64,7 @@ enum Queue {
 pub(super) struct Frame {
     pub pages: Arc<dyn Pages>,
     pub len: usize,
-    pub state: State,
+    pub presence: Presence,
     /// The tracked ranges that overlap it.
     pub users: usize,
     /// The guards on those ranges.
@@ -87,16 +87,16 @@ pub(super) struct Frame {
 
 impl Frame {
     pub fn is_busy(&self) -> bool {
-        matches!(self.state, State::Loading | State::Evicting)
+        matches!(self.presence, Presence::Loading | Presence::Evicting)
     }
 
     pub fn is_evictable(&self) -> bool {
-        self.pins == 0 && matches!(self.state, State::Partial | State::Resident)
+        self.pins == 0 && matches!(self.presence, Presence::Partial | Presence::Resident)
     }
 
     /// Its share of the resident, pinned and leaving bytes.
     fn cost(&self) -> [usize; 3] {
-        [self.state != State::Absent, self.pins > 0, self.state == State::Evicting]
+        [self.presence != Presence::Absent, self.pins > 0, self.presence == Presence::Evicting]
             .map(|counts| if counts { self.len } else { 0 })
     }
 }
@@ -126,9 +126,9 @@ impl Frames {
         self.frames.get(&key)
     }
 
-    /// The frames of `span` that exist.
-    pub fn of(&self, span: &Span) -> impl Iterator<Item = (Key, &Frame)> + Clone {
-        let keys = (span.mapping, span.bytes.start)..(span.mapping, span.bytes.end);
+    /// The frames of `extent` that exist.
+    pub fn of(&self, extent: &Extent) -> impl Iterator<Item = (Key, &Frame)> + Clone {
+        let keys = (extent.mapping, extent.bytes.start)..(extent.mapping, extent.bytes.end);
         self.frames.range(keys).map(|(&key, frame)| (key, frame))
     }
 
@@ -137,7 +137,7 @@ impl Frames {
         let new = || Frame {
             pages: pages.clone(),
             len,
-            state: State::Absent,
+            presence: Presence::Absent,
             users: 0,
             pins: 0,
             dirty: false,
@@ -177,29 +177,30 @@ impl Frames {
             };
             frame.queue = Some(queue);
             set.insert((time, key));
-        } else if frame.users == 0 && frame.state == State::Absent {
+        } else if frame.users == 0 && frame.presence == Presence::Absent {
             self.frames.remove(&key);
         }
     }
 
-    pub fn update_all(&mut self, span: &Span, mut change: impl FnMut(&mut Frame)) {
-        span.keys().for_each(|key| self.update(key, &mut change));
+    pub fn update_all(&mut self, extent: &Extent, mut change: impl FnMut(&mut Frame)) {
+        extent.keys().for_each(|key| self.update(key, &mut change));
     }
 
-    /// Replaces the order. `spans` has the frames of each of its steps.
+    /// Replaces the order. `extents` has the frames of each of its steps.
     ///
-    /// For one lap, `keep` bytes' worth of frames, evenly spaced, are evicted last. Evicting by next
-    /// use alone would keep as many bytes, but all in a row, so that the storage idles in one part
-    /// of each pass and cannot keep up in the rest. It does preserve a spacing that it is given.
-    pub fn set_order(&mut self, order: Order, spans: &[Span], keep: usize) {
+    /// Evicting by next use keeps the same frames in RAM from lap to lap: whichever stayed in the
+    /// first. Left alone those are all in a row, so the storage idles in one part of each pass and
+    /// cannot keep up in the rest. To prevent that, `keep` bytes' worth of frames are chosen at even
+    /// distances along the order, and are evicted last during the first lap.
+    pub fn set_order(&mut self, order: Order, extents: &[Extent], keep: usize) {
         self.order = order;
         for frame in self.frames.values_mut() {
             frame.places.clear();
             frame.kept = false;
         }
         let (mut used, mut total) = (Vec::new(), 0);
-        for (place, span) in spans.iter().enumerate() {
-            for key in span.keys() {
+        for (place, extent) in extents.iter().enumerate() {
+            for key in extent.keys() {
                 let Some(frame) = self.frames.get_mut(&key) else { continue };
                 if frame.places.is_empty() {
                     used.push(key);

@@ -14,10 +14,10 @@ use super::order::{Id, Step};
 
 /// How many earlier uses of a range propose a period.
 const PROPOSALS: usize = 16;
-/// A period must foretell this many more uses than the current order did. As many in a row are
-/// proof of a period.
+/// A period must predict this many more uses than the current order did. Predicting this many in a
+/// row counts as proof of the period.
 const MARGIN: u32 = 8;
-/// Without such a run it must foretell this many of the last 64, which chance does not.
+/// Without such proof it must predict this many of the last 64 uses, which is too many for chance.
 const QUORUM: u32 = 24;
 
 #[derive(Debug)]
@@ -86,7 +86,7 @@ impl Learner {
         let now = self.start + self.history.len() as u64;
         let earlier = self.latest.insert(step.id, now);
         self.history.push_back(Record { step, earlier });
-        // Room for two laps in which every range is used as often as it can propose.
+        // Enough for two laps, even if each range is used `PROPOSALS` times in a lap.
         while self.history.len() > 1024 + 2 * PROPOSALS * self.latest.len() {
             self.history.pop_front();
             self.start += 1;
@@ -119,8 +119,8 @@ impl Learner {
             let (agreement, compared) = self.agreement(now, period);
             let (score, run) = (agreement.count_ones(), agreement.trailing_ones());
             let rival = (self.foretold << (64 - compared)).count_ones();
-            // Where the very start of the history comes round again, two uses are enough. Chance
-            // brings that about too, so it counts only once.
+            // If the program repeats its very first uses, it has probably begun its second pass, so
+            // two matches are taken as proof. That can be chance, so it is accepted only once.
             let restarts = self.start == 0 && !self.proved && run == compared && run >= 2;
             let proven = restarts || run >= MARGIN;
             (restarts || score >= rival + MARGIN && (proven || score >= QUORUM))

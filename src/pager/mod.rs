@@ -27,20 +27,22 @@
 //! ```
 #![cfg(target_has_atomic = "ptr")]
 
-// The policy (`order`, `learner`, `frames`, `policy`) is plain logic. `engine` adds the lock and
-// runs its jobs, and `handle` and `tracked` are what users see.
-mod engine;
+// The policy (`order`, `learner`, `frames`, `policy`) is plain logic. `scheduler` adds the lock and
+// runs its jobs, and `front` and `tracked` are what users see.
 mod frames;
-mod handle;
+mod front;
 mod learner;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod mapped;
 mod monitor;
 mod order;
 mod pages;
 mod policy;
+mod scheduler;
 pub(crate) mod trackable;
 mod tracked;
 
-pub use handle::{Builder, Pager};
+pub use front::{Builder, Pager};
 pub use order::Id;
 pub use pages::{PagedStore, Pages};
 pub use policy::Stats;

@@ -6,10 +6,13 @@ use core::ops::{Deref, Range};
 use bytemuck::Pod;
 
 use super::{PagedStore, Pages};
-use crate::{BackingStore, Box, Buffer, StoreAllocator, Vec};
+use crate::{
+    BackingStore, StoreAllocator,
+    collection::{for_collections, range_in_store},
+};
 
-/// What a [`Pager`](super::Pager) can track: a [`Buffer`], [`Vec`] or boxed slice of plain data in
-/// a [`PagedStore`], or a view of a weight file.
+/// What a [`Pager`](super::Pager) can track: a [`Buffer`](crate::Buffer), [`Vec`](crate::Vec) or
+/// boxed slice of plain data in a [`PagedStore`], or a view of a weight file.
 ///
 /// Other stores cannot be paged, so this does not compile:
 ///
@@ -42,41 +45,23 @@ pub struct Location {
     pub(crate) discardable: bool,
 }
 
-impl Location {
-    /// The block of `count` items at `start`, which `allocator` handed out.
-    fn of_block<T: Pod, A>(allocator: &A, start: *const T, count: usize) -> Self
-    where
-        A: StoreAllocator<Store: PagedStore>,
-    {
-        let (store, len) = (allocator.store(), count * size_of::<T>());
-        let region = store.region();
-        // An empty block is not in the region.
-        let start = if len == 0 { 0 } else { start.addr() - region.addr().get() };
-        Self {
-            pages: store.pages(),
-            mapping_len: region.len(),
-            bytes: start..start + len,
-            writable: true,
-            discardable: allocator.keeps_leaked_blocks(),
+macro_rules! locate_blocks {
+    ($($block:ty),*) => {$(
+        impl<T: Pod, A: StoreAllocator<Store: PagedStore>> Locate for $block {
+            fn locate(&self) -> Location {
+                let allocator = Self::allocator(self);
+                let store = allocator.store();
+                Location {
+                    pages: store.pages(),
+                    mapping_len: store.region().len(),
+                    // A guard lends only the items, so a `Vec`'s spare capacity is never used.
+                    bytes: range_in_store(store, self),
+                    writable: true,
+                    discardable: allocator.keeps_leaked_blocks(),
+                }
+            }
         }
-    }
+    )*};
 }
 
-impl<T: Pod, A: StoreAllocator<Store: PagedStore>> Locate for Buffer<T, A> {
-    fn locate(&self) -> Location {
-        Location::of_block(self.allocator(), self.as_ptr(), self.len())
-    }
-}
-
-impl<T: Pod, A: StoreAllocator<Store: PagedStore>> Locate for Vec<T, A> {
-    fn locate(&self) -> Location {
-        // A guard lends only the items, so spare capacity is never used.
-        Location::of_block(self.allocator(), self.as_ptr(), self.len())
-    }
-}
-
-impl<T: Pod, A: StoreAllocator<Store: PagedStore>> Locate for Box<[T], A> {
-    fn locate(&self) -> Location {
-        Location::of_block(Box::allocator(self), self.as_ptr(), self.len())
-    }
-}
+for_collections!(locate_blocks);

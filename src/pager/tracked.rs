@@ -7,7 +7,9 @@ use core::{
     ops::{Deref, DerefMut},
 };
 
-use super::{Id, Trackable, engine::Engine, frames::Span, order::Step, trackable::Location};
+use super::{
+    Id, Trackable, frames::Extent, order::Step, scheduler::Scheduler, trackable::Location,
+};
 use crate::{Error, ErrorKind};
 
 /// A buffer that a [`Pager`](super::Pager) loads and evicts.
@@ -23,11 +25,11 @@ pub struct Tracked<B> {
 
 /// The part of [`Tracked`] that does not depend on the buffer's type.
 struct Registration {
-    engine: Arc<Engine>,
+    scheduler: Arc<Scheduler>,
     id: Id,
     location: Location,
     /// `None` if the range is larger than the budget.
-    span: Option<Span>,
+    extent: Option<Extent>,
     /// A discard failed, so touching the bytes could raise a signal.
     unreserved: bool,
     /// False once the buffer has been handed back to its owner.
@@ -35,11 +37,17 @@ struct Registration {
 }
 
 impl<B: Trackable> Tracked<B> {
-    pub(super) fn new(engine: Arc<Engine>, buffer: B) -> Self {
+    pub(super) fn new(scheduler: Arc<Scheduler>, buffer: B) -> Self {
         let location = buffer.locate();
-        let (id, span) = engine.track(&location);
-        let range =
-            Registration { engine, id, location, span, unreserved: false, evict_on_drop: true };
+        let (id, extent) = scheduler.track(&location);
+        let range = Registration {
+            scheduler,
+            id,
+            location,
+            extent,
+            unreserved: false,
+            evict_on_drop: true,
+        };
         Self { range, buffer: Some(buffer) }
     }
 
@@ -63,10 +71,10 @@ impl<B: Trackable> Tracked<B> {
 
     /// Says that it will be used soon, out of order: an expert that a router has just chosen.
     pub fn prefetch(&self) {
-        let Registration { engine, id, span: Some(span), .. } = &self.range else { return };
-        let mut policy = engine.lock();
-        policy.hint(*id, span);
-        engine.unlock(policy);
+        let Registration { scheduler, id, extent: Some(extent), .. } = &self.range else { return };
+        let mut policy = scheduler.lock();
+        policy.hint(*id, extent);
+        scheduler.unlock(policy);
     }
 
     /// Writes it back if it has changed, and frees its RAM now. Frames under a guard stay.
@@ -75,7 +83,7 @@ impl<B: Trackable> Tracked<B> {
     ///
     /// When it cannot be written.
     pub fn evict(&self) -> Result<(), Error> {
-        self.range.engine.evict(self.range.span()?)
+        self.range.scheduler.evict(self.range.extent()?)
     }
 
     /// Stops paging it and gives the buffer back, with its contents.
@@ -100,7 +108,7 @@ impl<B: Trackable + DerefMut> Tracked<B> {
     /// As [`read`](Self::read).
     pub fn write(&mut self) -> Result<WriteGuard<'_, B::Target>, Error> {
         let pin = self.range.acquire()?;
-        self.range.engine.lock().mark_dirty(self.range.span()?);
+        self.range.scheduler.lock().mark_dirty(self.range.extent()?);
         Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), _pin: pin })
     }
 
@@ -111,15 +119,15 @@ impl<B: Trackable + DerefMut> Tracked<B> {
     ///
     /// As [`read`](Self::read) and [`discard`](Self::discard).
     pub fn overwrite(&mut self) -> Result<WriteGuard<'_, B::Target>, Error> {
-        let Registration { engine, id, location, span, unreserved, .. } = &mut self.range;
-        let span = span.as_ref().ok_or(TOO_LARGE)?;
-        let pin = Pin::new(engine, Step { id: *id, reads: false })?;
-        if *unreserved || location.discardable && engine.lock().would_read(span) {
+        let Registration { scheduler, id, location, extent, unreserved, .. } = &mut self.range;
+        let extent = extent.as_ref().ok_or(TOO_LARGE)?;
+        let pin = Pin::new(scheduler, Step { id: *id, reads: false })?;
+        if *unreserved || location.discardable && scheduler.lock().would_read(extent) {
             // SAFETY: the buffer is borrowed exclusively.
-            unsafe { discard(engine, location, span, unreserved) }?;
+            unsafe { discard(scheduler, location, extent, unreserved) }?;
         }
-        engine.load(span)?;
-        engine.lock().mark_dirty(span);
+        scheduler.load(extent)?;
+        scheduler.lock().mark_dirty(extent);
         Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), _pin: pin })
     }
 
@@ -152,21 +160,21 @@ const TOO_LARGE: Error = Error::new(
 ///
 /// `location` is discardable, and nothing else can reach its buffer.
 unsafe fn discard(
-    engine: &Engine,
+    scheduler: &Scheduler,
     location: &Location,
-    span: &Span,
+    extent: &Extent,
     unreserved: &mut bool,
-) -> Result<Span, Error> {
+) -> Result<Extent, Error> {
     *unreserved = true;
     // SAFETY: the caller has the buffer to itself, and a discardable location is plain data.
     let bytes = unsafe { location.pages.discard(location.bytes.clone()) }?;
     *unreserved = false;
-    Ok(engine.lock().mark_discarded(span, bytes))
+    Ok(scheduler.lock().mark_discarded(extent, bytes))
 }
 
 impl Registration {
-    fn span(&self) -> Result<&Span, Error> {
-        self.span.as_ref().ok_or(TOO_LARGE)
+    fn extent(&self) -> Result<&Extent, Error> {
+        self.extent.as_ref().ok_or(TOO_LARGE)
     }
 
     /// Pins the range for a use that needs its contents, and loads it.
@@ -176,9 +184,9 @@ impl Registration {
                 "a discard could not reserve the storage again; free some and discard again";
             return Err(Error::new(ErrorKind::StorageFull, "page in", cause));
         }
-        let span = self.span()?;
-        let pin = Pin::new(&self.engine, Step { id: self.id, reads: true })?;
-        self.engine.load(span)?;
+        let extent = self.extent()?;
+        let pin = Pin::new(&self.scheduler, Step { id: self.id, reads: true })?;
+        self.scheduler.load(extent)?;
         Ok(pin)
     }
 
@@ -186,18 +194,23 @@ impl Registration {
         if !self.location.discardable {
             return Ok(());
         }
-        let span = self.span.clone().unwrap_or_default();
+        let extent = self.extent.clone().unwrap_or_default();
         // SAFETY: every guard borrows the registration, so there is none.
-        let gone = unsafe { discard(&self.engine, &self.location, &span, &mut self.unreserved) }?;
+        let gone =
+            unsafe { discard(&self.scheduler, &self.location, &extent, &mut self.unreserved) }?;
         // A failure here leaves the frames counted, and the next eviction reports it.
-        _ = self.engine.evict(&gone);
+        _ = self.scheduler.evict(&gone);
         Ok(())
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.engine.untrack(self.id, &self.span.take().unwrap_or_default(), self.evict_on_drop);
+        self.scheduler.untrack(
+            self.id,
+            &self.extent.take().unwrap_or_default(),
+            self.evict_on_drop,
+        );
     }
 }
 
@@ -220,11 +233,11 @@ impl<B> fmt::Debug for Tracked<B> {
 }
 
 /// Keeps a range from eviction.
-struct Pin<'a>(&'a Engine, Id);
+struct Pin<'a>(&'a Scheduler, Id);
 
 impl<'a> Pin<'a> {
-    fn new(engine: &'a Engine, step: Step) -> Result<Self, Error> {
-        engine.pin(step).map(|()| Self(engine, step.id))
+    fn new(scheduler: &'a Scheduler, step: Step) -> Result<Self, Error> {
+        scheduler.pin(step).map(|()| Self(scheduler, step.id))
     }
 }
 

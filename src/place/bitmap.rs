@@ -5,7 +5,8 @@
 
 use core::ops::Range;
 
-use super::{bits::Bits, padding, table::Cutter};
+use super::{FreeRun, padding, space::Blocked};
+use crate::table::{Bits, Cutter};
 
 pub(super) const UNIT: usize = 16;
 
@@ -14,25 +15,25 @@ const HINTS: usize = 32;
 
 pub(super) struct Bitmap {
     /// Set for each unit in use.
-    pub(super) used: Bits,
+    used: Bits,
     /// No free run of more than `n` units starts below unit `hints[n]`.
-    pub(super) hints: [u16; HINTS],
+    hints: [u16; HINTS],
     /// The address of offset 0, for alignment.
     address: usize,
     /// Bytes to place blocks in. The last unit may be short.
-    pub(super) len: usize,
+    len: usize,
 }
 
 impl Bitmap {
-    pub(super) const fn bytes(len: usize) -> usize {
-        Bits::bytes(len.div_ceil(UNIT))
+    pub(super) const fn table_bytes(len: usize) -> usize {
+        Bits::table_bytes(len.div_ceil(UNIT))
     }
 
     pub(super) fn new(cutter: &mut Cutter, address: usize, len: usize) -> Self {
         Self { used: Bits::new(cutter, len.div_ceil(UNIT)), hints: [0; HINTS], address, len }
     }
 
-    pub(super) fn units(&self) -> usize {
+    fn units(&self) -> usize {
         self.len.div_ceil(UNIT)
     }
 
@@ -76,36 +77,64 @@ impl Bitmap {
         }
     }
 
-    pub(super) fn release(&mut self, offset: usize, size: usize) {
-        self.free_units(offset / UNIT..(offset + size).div_ceil(UNIT));
+    pub(super) fn release(&mut self, offset: usize, size: usize) -> FreeRun {
+        self.free_units(offset / UNIT..(offset + size).div_ceil(UNIT))
     }
 
-    fn free_units(&mut self, units: Range<usize>) {
+    fn free_units(&mut self, units: Range<usize>) -> FreeRun {
         self.used.fill(units.clone(), false);
         // A new fit for `n + 1` units includes a freed one, so it starts at most `n` before them.
         for (n, hint) in self.hints.iter_mut().enumerate() {
             *hint = (*hint).min((units.start as u16).saturating_sub(n as u16));
         }
+        FreeRun::Around(units.start)
     }
 
-    pub(super) fn resize(&mut self, offset: usize, old: usize, new: usize) -> bool {
+    pub(super) fn resize(
+        &mut self,
+        offset: usize,
+        old: usize,
+        new: usize,
+    ) -> Result<Option<FreeRun>, Blocked> {
         if new > self.len - offset {
-            return false;
+            return Err(Blocked);
         }
         let (old_end, new_end) = ((offset + old).div_ceil(UNIT), (offset + new).div_ceil(UNIT));
         if new_end < old_end {
-            self.free_units(new_end..old_end);
-        } else if self.used.find(old_end..new_end, true) == new_end {
-            self.used.fill(old_end..new_end, true);
-        } else {
-            return false;
+            return Ok(Some(self.free_units(new_end..old_end)));
         }
-        true
+        if self.used.find(old_end..new_end, true) < new_end {
+            return Err(Blocked);
+        }
+        self.used.fill(old_end..new_end, true);
+        Ok(None)
     }
 
-    /// The first free run with an id in `ids`, and the next id to try. An id is a unit.
-    pub(super) fn free_run(&self, ids: Range<usize>) -> Option<(Range<usize>, usize)> {
-        let run = self.used.stretch(ids.start..self.units(), false)?;
-        Some((run.start * UNIT..self.len.min(run.end * UNIT), run.end))
+    pub(super) fn range_of(&self, run: FreeRun) -> Option<Range<usize>> {
+        let FreeRun::Around(unit) = run else { return None };
+        let (start, end) =
+            (self.used.find_back(0..unit, true), self.used.find(unit..self.units(), true));
+        (unit < end).then(|| start * UNIT..self.len.min(end * UNIT))
+    }
+
+    /// The first free run above `last`.
+    pub(super) fn next_free_run(&self, last: Option<FreeRun>) -> Option<FreeRun> {
+        let from = match last {
+            Some(FreeRun::Around(unit)) => self.used.find(unit..self.units(), true),
+            _ => 0,
+        };
+        Some(FreeRun::Around(self.used.stretch(from..self.units(), false)?.start))
+    }
+
+    #[cfg(feature = "check")]
+    pub(super) fn verify(&self) -> crate::table::Verdict {
+        let mut at = 0;
+        while let Some(run) = self.used.stretch(at..self.units(), false) {
+            let mut hints = self.hints.iter().take(run.len());
+            let below = hints.all(|&hint| usize::from(hint) <= run.start);
+            crate::table::ensure(below, "a hint skips a free run")?;
+            at = run.end;
+        }
+        Ok(())
     }
 }

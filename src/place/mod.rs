@@ -1,27 +1,18 @@
 //! Decides where a block goes. It deals in offsets from the region's start and has no pointer to the
-//! region, so it cannot touch a block.
+//! region, so it cannot touch a block. It knows nothing of commits or locks.
 //!
 //! Placement never depends on spare capacity: a search that succeeds gives the same answer in every
-//! region of the same [tier](plan) that is long enough to hold it.
+//! space of the same [`Method`] that is long enough to hold it.
 
 mod bitmap;
-mod bits;
-mod commits;
-mod ledger;
-mod plan;
-mod pool;
+mod classes;
 mod runs;
-mod slabs;
+mod space;
 mod stacks;
-mod table;
-mod tags;
-#[cfg(feature = "check")]
-mod verify;
 
-pub(crate) use ledger::{Ledger, Search};
-pub(crate) use plan::Plan;
-pub(crate) use stacks::{CacheSlots, Class, Classes, Stacks};
-pub(crate) use table::Table;
+pub(crate) use classes::{Class, Classes};
+pub(crate) use space::{FreeRun, Method, Search, Space, Walk};
+pub(crate) use stacks::{CacheSlots, MAX_DEPTH, Slots, Stacks};
 
 /// The bytes from `address` up to the next multiple of `align`, a power of two.
 #[inline]

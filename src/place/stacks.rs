@@ -1,102 +1,14 @@
-//! Size classes, and the stacks of free small blocks that stand in front of the ledger.
+//! The stacks of free small blocks that stand in front of a [`Space`].
 //!
-//! To the ledger a block on a stack is live. Stacks move blocks to and from it half a stack at a
+//! To the space a block on a stack is live. Stacks move blocks to and from it half a stack at a
 //! time, so most small allocations are one pop.
 
-use core::{
-    alloc::Layout,
-    ops::{Deref, DerefMut},
-};
+use core::ops::{Deref, DerefMut};
 
-use super::{Ledger, Table};
+use super::{Class, Space, classes::CLASSES};
+use crate::table::{Cutter, Table, table_bytes};
 
-pub(super) const CLASSES: usize = 64;
-pub(super) const MAX_DEPTH: usize = 64;
-/// The distance between classes, and the least alignment of any block.
-const STEP: usize = 16;
-
-/// One of the sizes 16, 32, ... 1024.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Class(usize);
-
-impl Class {
-    pub(super) fn all() -> impl DoubleEndedIterator<Item = Self> {
-        (0..CLASSES).map(Self)
-    }
-
-    #[inline]
-    pub(super) const fn index(self) -> usize {
-        self.0 % CLASSES
-    }
-
-    #[inline]
-    pub(crate) const fn size(self) -> usize {
-        (self.0 + 1) * STEP
-    }
-}
-
-/// How an arena maps layouts to classes.
-///
-/// A size is rounded up to its alignment, so each block of a slab is aligned for every layout of
-/// its class.
-#[derive(Clone, Copy)]
-pub(crate) struct Classes {
-    /// One less than the least alignment.
-    min_mask: usize,
-    /// The same, or all ones if no layout has a class.
-    round_mask: usize,
-    /// The greatest alignment that has classes.
-    max_align: usize,
-}
-
-impl Classes {
-    /// Classes for alignments up to `max_align`. If that is 1, no layout has a class.
-    pub(super) fn new(min_align: usize, max_align: usize) -> Self {
-        let min_mask = min_align.max(STEP) - 1;
-        let round_mask = if min_mask < max_align { min_mask } else { usize::MAX };
-        Self { min_mask, round_mask, max_align }
-    }
-
-    /// The class of `layout`, unless it is empty, large or highly aligned.
-    #[inline]
-    pub(crate) fn of(self, layout: Layout) -> Option<Class> {
-        let mut last = layout.size().wrapping_sub(1) | self.round_mask;
-        if layout.align() > STEP {
-            cold_path();
-            last |= if layout.align() <= self.max_align { layout.align() - 1 } else { usize::MAX };
-        }
-        if last >= CLASSES * STEP {
-            cold_path();
-            return None;
-        }
-        Some(Class(last / STEP))
-    }
-
-    /// The alignment that a request for `align` gets.
-    #[inline]
-    pub(crate) fn align(self, align: usize) -> usize {
-        ((align - 1) | self.min_mask) + 1
-    }
-
-    /// The bytes that a block of `layout` takes up.
-    #[inline]
-    pub(crate) fn footprint(self, layout: Layout) -> usize {
-        self.of(layout).map_or(layout.size(), Class::size)
-    }
-
-    /// The largest size whose footprint fits in `room` aligned bytes.
-    pub(super) fn largest_in(self, room: usize) -> usize {
-        match Layout::from_size_align(room, 1) {
-            Ok(layout) if self.footprint(layout) > room => room & !self.min_mask,
-            _ => room,
-        }
-    }
-}
-
-/// Moves the calling branch out of the straight line.
-#[cold]
-#[inline]
-fn cold_path() {}
+pub(crate) const MAX_DEPTH: usize = 64;
 
 /// The room for a set of stacks.
 pub(crate) trait Slots: DerefMut<Target = [usize]> {
@@ -155,6 +67,16 @@ pub(crate) struct Stacks<M> {
     slots: M,
 }
 
+impl Stacks<Table<usize>> {
+    pub(crate) const fn table_bytes(depth: usize) -> usize {
+        table_bytes::<usize>(CLASSES * depth)
+    }
+
+    pub(crate) fn cut(cutter: &mut Cutter, depth: usize) -> Self {
+        Self::new(cutter.cut(CLASSES * depth))
+    }
+}
+
 impl<M: Slots> Stacks<M> {
     #[inline]
     pub(crate) fn new(slots: M) -> Self {
@@ -181,47 +103,73 @@ impl<M: Slots> Stacks<M> {
         true
     }
 
-    /// The number of blocks that move to or from the ledger at a time.
+    /// The number of blocks that move to or from the space at a time.
     fn batch(&self) -> usize {
         self.slots.end() / CLASSES / 2
     }
 
-    /// Pops a block, after refilling an empty stack from the ledger's slabs.
-    pub(crate) fn pop_refilling(&mut self, class: Class, ledger: &mut Ledger) -> Option<usize> {
+    /// Pops a block, after refilling an empty stack from the space's slabs.
+    pub(crate) fn pop_refilling(&mut self, class: Class, space: &mut Space) -> Option<usize> {
         self.pop(class).or_else(|| {
             let batch = self.batch();
             let slots = self.slots[class.index()..].iter_mut().step_by(CLASSES).take(batch);
-            self.tops[class.index()] += (ledger.take_blocks(class, slots) * CLASSES) as u32;
+            self.tops[class.index()] += (space.take_small(class, slots) * CLASSES) as u32;
             self.pop(class)
         })
     }
 
-    /// Pushes a block, after giving half of a full stack back to the ledger.
-    pub(crate) fn push_flushing(&mut self, class: Class, offset: usize, ledger: &mut Ledger) {
-        while !self.push(class, offset) {
-            ledger.release_blocks(class, self.blocks(class).skip(self.batch()));
-            self.tops[class.index()] = (self.batch() * CLASSES + class.index()) as u32;
+    pub(crate) fn is_full(&self, class: Class) -> bool {
+        self.tops[class.index()] as usize >= self.slots.end()
+    }
+
+    /// Passes the blocks in the upper half of a stack to `release`, until that returns something.
+    #[inline]
+    pub(crate) fn halve<R>(
+        &mut self,
+        class: Class,
+        release: impl FnMut(usize) -> Option<R>,
+    ) -> Option<R> {
+        self.spill(class, self.batch(), release)
+    }
+
+    /// Passes every block to `release`, until that returns something.
+    pub(crate) fn drain<R>(
+        &mut self,
+        mut release: impl FnMut(Class, usize) -> Option<R>,
+    ) -> Option<R> {
+        Class::all().find_map(|class| self.spill(class, 0, |offset| release(class, offset)))
+    }
+
+    /// Passes the blocks from level `keep` upwards to `release`, until that returns something.
+    #[inline]
+    fn spill<R>(
+        &mut self,
+        class: Class,
+        keep: usize,
+        mut release: impl FnMut(usize) -> Option<R>,
+    ) -> Option<R> {
+        let (top, slots) = (self.tops[class.index()] as usize, &mut *self.slots);
+        let mut end = top.min(keep * CLASSES + class.index());
+        let mut above = (end..top).step_by(CLASSES);
+        let stop = above.find_map(|slot| release(slots[slot]));
+        for slot in above {
+            slots[end] = slots[slot];
+            end += CLASSES;
         }
+        self.tops[class.index()] = end as u32;
+        stop
     }
 
     /// Moves one batch to `other`, if this stack has that many blocks and the other has room.
     pub(crate) fn pass_batch(&mut self, class: Class, other: &mut Stacks<impl Slots>) {
         let batch = self.batch();
         if self.len(class) >= batch && other.len(class) <= batch {
-            let span = batch * CLASSES;
-            self.tops[class.index()] -= span as u32;
+            let stride = batch * CLASSES;
+            self.tops[class.index()] -= stride as u32;
             let from = self.slots[self.tops[class.index()] as usize..].iter().step_by(CLASSES);
             let to = other.slots[other.tops[class.index()] as usize..].iter_mut().step_by(CLASSES);
             to.zip(from).take(batch).for_each(|(to, from)| *to = *from);
-            other.tops[class.index()] += span as u32;
-        }
-    }
-
-    /// Gives every block back to the ledger.
-    pub(crate) fn drain(&mut self, ledger: &mut Ledger) {
-        for class in Class::all() {
-            ledger.release_blocks(class, self.blocks(class));
-            self.tops[class.index()] = class.index() as u32;
+            other.tops[class.index()] += stride as u32;
         }
     }
 
@@ -229,8 +177,13 @@ impl<M: Slots> Stacks<M> {
         self.tops[class.index()] as usize / CLASSES
     }
 
-    pub(super) fn blocks(&self, class: Class) -> impl Iterator<Item = usize> {
-        (0..self.len(class)).map(move |level| self.slots[level * CLASSES + class.index()])
+    /// Every stacked block.
+    #[cfg(feature = "check")]
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = (Class, usize)> {
+        Class::all().flat_map(move |class| {
+            (0..self.len(class))
+                .map(move |level| (class, self.slots[level * CLASSES + class.index()]))
+        })
     }
 
     /// The bytes in all stacked blocks.

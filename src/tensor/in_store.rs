@@ -8,8 +8,8 @@ use core::{
     ptr::NonNull,
 };
 
-use super::{Element, Shape, TensorBase, base::padded_len};
-use crate::{BackingStore, Capabilities, Contents, Error, ErrorKind};
+use super::{Element, Shape, TensorBase, tensor_base::padded_len};
+use crate::{BackingStore, Error, ErrorKind, commit};
 
 /// A tensor at offset 0 of a store of its own. Whoever gets the store's descriptor sees nothing
 /// else, which some devices require.
@@ -50,14 +50,8 @@ impl<T: Element, S: BackingStore> StoreTensor<T, S> {
             return refuse(ErrorKind::Misaligned, "the store's start is not aligned for the shape");
         }
         if bytes > 0 {
-            let end = bytes.next_multiple_of(store.granule()).min(region.len());
-            // SAFETY: these are whole granules of a store that is ours, so it has none committed.
-            let contents = unsafe { store.commit(0..end) }?;
-            if contents != Contents::Zeroed || store.capabilities().contains(Capabilities::EXPOSED)
-            {
-                // SAFETY: the bytes were just committed.
-                unsafe { region.cast::<u8>().write_bytes(0, bytes) };
-            }
+            // SAFETY: the store is ours, so it has nothing committed, and the bytes are in its region.
+            unsafe { commit::zeroed_front(&store, 0..bytes) }?;
         }
         Ok(Self { shape, data: InStore { store, len, elements: PhantomData } })
     }

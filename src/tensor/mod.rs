@@ -6,15 +6,15 @@
 
 #[cfg(feature = "ndarray")]
 mod array;
-mod base;
 mod description;
 mod dtype;
 mod in_store;
 mod shape;
+mod tensor_base;
 pub(crate) mod wire;
 
-pub use base::{Tensor, TensorBase, View, ViewMut};
 pub use description::Description;
 pub use dtype::{Dtype, Element};
 pub use in_store::{InStore, StoreTensor};
 pub use shape::Shape;
+pub use tensor_base::{Tensor, TensorBase, View, ViewMut};

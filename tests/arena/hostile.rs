@@ -210,3 +210,14 @@ fn a_lock_that_panics_leaks_at_worst() {
     }
     assert_eq!(panicked, 40);
 }
+
+#[test]
+fn a_first_small_allocation_takes_the_table_lock_five_times_and_the_gate_once() {
+    let arena = Builder::new().build_with_lock::<Flaky, _>(Hooked::new()).unwrap();
+    let locks_for_a_block = || {
+        let before = LOCKS_LEFT.get();
+        std::mem::forget(Block::new(&arena, 24, 8));
+        before - LOCKS_LEFT.get()
+    };
+    assert_eq!([locks_for_a_block(), locks_for_a_block()], [6, 1]);
+}

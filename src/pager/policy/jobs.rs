@@ -7,7 +7,7 @@ use crate::{
     Error,
     pager::{
         Id, Pages,
-        frames::{Frame, Key, Span, State},
+        frames::{Extent, Frame, Key, Presence},
     },
 };
 
@@ -17,18 +17,18 @@ const BATCH: usize = 8 << 20;
 /// I/O to do without the lock. Its frames are busy until it is given to [`Policy::finish`].
 pub(in crate::pager) struct Job {
     pages: Arc<dyn Pages>,
-    span: Span,
+    extent: Extent,
     loads: bool,
 }
 
 impl Job {
     pub fn run(&self) -> Result<(), Error> {
-        let bytes = self.span.bytes.clone();
+        let bytes = self.extent.bytes.clone();
         if self.loads { self.pages.load(bytes) } else { self.pages.evict(bytes) }
     }
 }
 
-/// The way towards a goal.
+/// What the caller is to do next. It asks again until the answer is `Done`.
 pub(in crate::pager) enum Next {
     Done,
     Run(Job),
@@ -37,15 +37,15 @@ pub(in crate::pager) enum Next {
 }
 
 impl Policy {
-    /// The way to having all of a pinned `span` in RAM.
-    pub fn demand(&mut self, span: &Span) -> Next {
-        match self.fetch(span, None) {
-            Next::Done if self.is_busy(span) => Next::Wait,
+    /// The next step in loading all of a pinned `extent`.
+    pub fn demand(&mut self, extent: &Extent) -> Next {
+        match self.fetch(extent, None) {
+            Next::Done if self.is_busy(extent) => Next::Wait,
             next => next,
         }
     }
 
-    /// The way back under the budget, after a range was tracked that may already be in RAM.
+    /// The next step in getting back under the budget, after a range was tracked that may already be in RAM.
     pub fn settle(&mut self) -> Next {
         let excess = self.frames.resident.saturating_sub(self.budget);
         if excess == 0 {
@@ -55,18 +55,18 @@ impl Policy {
         self.make_room(excess, None)
     }
 
-    /// The way to having evicted the frames of `span` that have no guard, or only those that
-    /// no range uses. It moves the span's start past what has been dealt with.
-    pub fn shed(&mut self, span: &mut Span, only_unused: bool) -> Next {
+    /// The next step in evicting the frames of `extent` that have no guard, or only those that
+    /// no range uses. It moves the extent's start past what has been dealt with.
+    pub fn evict(&mut self, extent: &mut Extent, only_unused: bool) -> Next {
         let wanted = |frame: &Frame| frame.is_evictable() && !(only_unused && frame.users > 0);
-        let first = self.frames.of(span).find(|(_, frame)| frame.is_busy() || wanted(frame));
+        let first = self.frames.of(extent).find(|(_, frame)| frame.is_busy() || wanted(frame));
         match first {
             None => Next::Done,
             Some((_, frame)) if frame.is_busy() => Next::Wait,
             Some((key, _)) => {
-                let run = self.run_from(key, span, wanted);
-                span.bytes.start = run.bytes.end;
-                Next::Run(self.start(run, false))
+                let stretch = self.stretch_from(key, extent, wanted);
+                extent.bytes.start = stretch.bytes.end;
+                Next::Run(self.start(stretch, false))
             }
         }
     }
@@ -78,8 +78,8 @@ impl Policy {
 
     /// The next job towards loading ahead, if there is one and room can be made for it.
     pub fn ahead(&mut self) -> Option<Job> {
-        let (span, distance) = self.first_missing().filter(|_| self.error.is_none())?;
-        match self.fetch(&span, Some(distance)) {
+        let (extent, distance) = self.first_missing().filter(|_| self.error.is_none())?;
+        match self.fetch(&extent, Some(distance)) {
             Next::Run(job) => Some(job),
             Next::Done | Next::Wait => None,
         }
@@ -87,29 +87,29 @@ impl Policy {
 
     pub fn finish(&mut self, job: &Job, succeeded: bool) {
         let stats = &mut self.stats;
-        self.frames.update_all(&job.span, |frame| {
+        self.frames.update_all(&job.extent, |frame| {
             let len = frame.len as u64;
             frame.failed = job.loads && !succeeded;
-            frame.state = match (succeeded, job.loads) {
-                (false, _) => State::Partial,
+            frame.presence = match (succeeded, job.loads) {
+                (false, _) => Presence::Partial,
                 (true, true) => {
                     stats.bytes_read += if frame.stored && !frame.dirty { len } else { 0 };
-                    State::Resident
+                    Presence::Resident
                 }
                 (true, false) => {
                     stats.bytes_written += if frame.dirty { len } else { 0 };
                     frame.stored |= core::mem::take(&mut frame.dirty);
-                    State::Absent
+                    Presence::Absent
                 }
             };
         });
     }
 
     /// The frames that should be loaded ahead first, and in how many steps they are needed.
-    fn first_missing(&mut self) -> Option<(Span, u64)> {
+    fn first_missing(&mut self) -> Option<(Extent, u64)> {
         while let Some(&id) = self.hints.front() {
-            if let Some(span) = self.missing(id) {
-                return Some((span, 0));
+            if let Some(extent) = self.missing(id) {
+                return Some((extent, 0));
             }
             self.hints.pop_front();
         }
@@ -119,8 +119,8 @@ impl Policy {
         self.scanned = self.scanned.max(now);
         while self.scanned < now + lap && reach(self.scanned) - reach(now) < self.look_ahead {
             let step = order.steps()[order.place(self.scanned)];
-            if let Some(span) = self.missing(step.id).filter(|_| step.reads) {
-                return Some((span, self.scanned - now));
+            if let Some(extent) = self.missing(step.id).filter(|_| step.reads) {
+                return Some((extent, self.scanned - now));
             }
             self.scanned += 1;
         }
@@ -128,32 +128,34 @@ impl Policy {
     }
 
     /// The frames of a range that is still tracked, if loading it ahead has work left.
-    fn missing(&self, id: Id) -> Option<Span> {
-        let span = &self.entries.get(&id)?.span;
-        let mut frames = self.frames.of(span).map(|(_, frame)| frame);
+    fn missing(&self, id: Id) -> Option<Extent> {
+        let extent = &self.entries.get(&id)?.extent;
+        let mut frames = self.frames.of(extent).map(|(_, frame)| frame);
         let failed = frames.clone().any(|frame| frame.failed);
-        let coming = frames.all(|frame| matches!(frame.state, State::Loading | State::Resident));
-        (!failed && !coming).then(|| span.clone())
+        let coming =
+            frames.all(|frame| matches!(frame.presence, Presence::Loading | Presence::Resident));
+        (!failed && !coming).then(|| extent.clone())
     }
 
-    /// The way to having started every load of `span`, which is needed in `distance` steps, or now.
-    fn fetch(&mut self, span: &Span, distance: Option<u64>) -> Next {
-        let wanted = |frame: &Frame| matches!(frame.state, State::Absent | State::Partial);
-        let Some((first, _)) = self.frames.of(span).find(|(_, frame)| wanted(frame)) else {
+    /// The next step in starting every load of `extent`. It is needed in `distance` uses, or now.
+    fn fetch(&mut self, extent: &Extent, distance: Option<u64>) -> Next {
+        let wanted = |frame: &Frame| matches!(frame.presence, Presence::Absent | Presence::Partial);
+        let Some((first, _)) = self.frames.of(extent).find(|(_, frame)| wanted(frame)) else {
             return Next::Done;
         };
-        let run = self.run_from(first, span, wanted);
-        let absent = self.frames.of(&run).filter(|(_, frame)| frame.state == State::Absent);
+        let stretch = self.stretch_from(first, extent, wanted);
+        let absent =
+            self.frames.of(&stretch).filter(|(_, frame)| frame.presence == Presence::Absent);
         let needed = self.frames.resident + absent.map(|(_, frame)| frame.len).sum::<usize>();
         if needed > self.budget {
             // A range must not make room for one of its frames by evicting another.
-            self.frames.update_all(span, |frame| frame.pins += 1);
+            self.frames.update_all(extent, |frame| frame.pins += 1);
             let next = self.make_room(needed - self.budget, distance);
-            self.frames.update_all(span, |frame| frame.pins -= 1);
+            self.frames.update_all(extent, |frame| frame.pins -= 1);
             return next;
         }
         self.stats.peak_resident = self.stats.peak_resident.max(needed);
-        Next::Run(self.start(run, true))
+        Next::Run(self.start(stretch, true))
     }
 
     /// Evicts towards `bytes` of room, but nothing that is needed within `distance` steps.
@@ -162,36 +164,36 @@ impl Policy {
         let loaded_ahead = self.scanned.saturating_sub(self.frames.order.now());
         let horizon = loaded_ahead.max(distance.unwrap_or(0));
         let mut job: Option<Job> = None;
-        while job.as_ref().map_or(0, |job| job.span.bytes.len()) < bytes {
+        while job.as_ref().map_or(0, |job| job.extent.bytes.len()) < bytes {
             let victim = self.frames.furthest(horizon).filter(|&(away, _)| Some(away) > distance);
             let Some((_, key @ (mapping, start))) = victim else { break };
             let len = self.frames.get(key).map_or(0, |frame| frame.len);
-            let span = Span { mapping, bytes: start..start + len, frame: len };
-            if job.as_mut().is_some_and(|job| !job.span.absorb(&span)) {
+            let extent = Extent { mapping, bytes: start..start + len, frame: len };
+            if job.as_mut().is_some_and(|job| !job.extent.absorb(&extent)) {
                 break;
             }
-            job.get_or_insert(self.start(span, false));
+            job.get_or_insert(self.start(extent, false));
         }
         job.map_or(Next::Wait, Next::Run)
     }
 
-    /// The `wanted` frames of `span` in a row from `first`, up to a batch.
-    fn run_from(&self, first: Key, span: &Span, wanted: impl Fn(&Frame) -> bool) -> Span {
+    /// The `wanted` frames of `extent` in a row from `first`, up to a batch.
+    fn stretch_from(&self, first: Key, extent: &Extent, wanted: impl Fn(&Frame) -> bool) -> Extent {
         let mut bytes = first.1..first.1;
-        while bytes.end < span.bytes.end && bytes.len() < BATCH {
-            match self.frames.get((span.mapping, bytes.end)) {
+        while bytes.end < extent.bytes.end && bytes.len() < BATCH {
+            match self.frames.get((extent.mapping, bytes.end)) {
                 Some(frame) if wanted(frame) => bytes.end += frame.len,
                 _ => break,
             }
         }
-        Span { bytes, ..*span }
+        Extent { bytes, ..*extent }
     }
 
-    fn start(&mut self, span: Span, loads: bool) -> Job {
-        let (_, first) = self.frames.of(&span).next().expect("a job has a frame");
+    fn start(&mut self, extent: Extent, loads: bool) -> Job {
+        let (_, first) = self.frames.of(&extent).next().expect("a job has a frame");
         let pages = first.pages.clone();
-        let state = if loads { State::Loading } else { State::Evicting };
-        self.frames.update_all(&span, |frame| frame.state = state);
-        Job { pages, span, loads }
+        let presence = if loads { Presence::Loading } else { Presence::Evicting };
+        self.frames.update_all(&extent, |frame| frame.presence = presence);
+        Job { pages, extent, loads }
     }
 }

@@ -22,7 +22,7 @@ pub(super) use jobs::{Job, Next};
 
 use super::{
     Pages,
-    frames::{Frame, Frames, Key, Span, State},
+    frames::{Extent, Frame, Frames, Key, Presence},
     learner::{Learner, is_near},
     order::{Id, Order, Step},
 };
@@ -60,8 +60,8 @@ pub(super) enum Origin {
     Stored,
 }
 
-struct Entry {
-    span: Span,
+struct Tracking {
+    extent: Extent,
     pins: usize,
 }
 
@@ -69,7 +69,7 @@ struct Entry {
 pub(super) struct Policy {
     budget: usize,
     look_ahead: u64,
-    entries: BTreeMap<Id, Entry>,
+    entries: BTreeMap<Id, Tracking>,
     /// Tells this pager's ids from those of others.
     serial: usize,
     issued: u64,
@@ -103,42 +103,42 @@ impl Policy {
         Stats { resident, peak_resident: self.stats.peak_resident.max(resident), ..self.stats }
     }
 
-    pub fn is_busy(&self, span: &Span) -> bool {
-        self.frames.of(span).any(|(_, frame)| frame.is_busy())
+    pub fn is_busy(&self, extent: &Extent) -> bool {
+        self.frames.of(extent).any(|(_, frame)| frame.is_busy())
     }
 
-    /// Whether using `span` would read from storage.
-    pub fn would_read(&self, span: &Span) -> bool {
-        self.frames.of(span).any(|(_, frame)| frame.stored && frame.state == State::Absent)
+    /// Whether using `extent` would read from storage.
+    pub fn would_read(&self, extent: &Extent) -> bool {
+        self.frames.of(extent).any(|(_, frame)| frame.stored && frame.presence == Presence::Absent)
     }
 
-    /// Starts to track `span`, which is not busy. `origins` has one item for each frame.
-    pub fn track(&mut self, span: &Span, pages: &Arc<dyn Pages>, origins: &[Origin]) -> Id {
+    /// Starts to track `extent`, which is not busy. `origins` has one item for each frame.
+    pub fn track(&mut self, extent: &Extent, pages: &Arc<dyn Pages>, origins: &[Origin]) -> Id {
         self.frames.clock += 1;
         let clock = self.frames.clock;
-        for (key, &origin) in span.keys().zip(origins) {
-            self.frames.join(key, span.frame.min(span.bytes.end - key.1), pages);
+        for (key, &origin) in extent.keys().zip(origins) {
+            self.frames.join(key, extent.frame.min(extent.bytes.end - key.1), pages);
             self.frames.update(key, |frame| {
                 let is_new = frame.users == 1;
                 frame.last_use = clock;
                 frame.dirty |= origin == Origin::Filled;
                 frame.stored |= origin == Origin::Stored;
                 let may_be_cached = origin == Origin::Filled || origin == Origin::Stored && is_new;
-                if may_be_cached && frame.state == State::Absent {
-                    frame.state = State::Partial;
+                if may_be_cached && frame.presence == Presence::Absent {
+                    frame.presence = Presence::Partial;
                 }
             });
         }
         self.issued += 1;
         let id = Id(self.serial, self.issued);
-        self.entries.insert(id, Entry { span: span.clone(), pins: 0 });
+        self.entries.insert(id, Tracking { extent: extent.clone(), pins: 0 });
         id
     }
 
     /// Forgets a range and its leaked guards. Its frames stay counted until they are evicted.
     pub fn untrack(&mut self, id: Id) {
-        let Some(Entry { span, pins }) = self.entries.remove(&id) else { return };
-        self.frames.update_all(&span, |frame| {
+        let Some(Tracking { extent, pins }) = self.entries.remove(&id) else { return };
+        self.frames.update_all(&extent, |frame| {
             frame.users -= 1;
             frame.pins -= pins;
         });
@@ -148,11 +148,11 @@ impl Policy {
         }
     }
 
-    /// Stops counting the frames of `span` that no range uses, wherever their bytes are.
-    pub fn abandon(&mut self, span: &Span) {
-        self.frames.update_all(span, |frame| {
+    /// Stops counting the frames of `extent` that no range uses, wherever their bytes are.
+    pub fn abandon(&mut self, extent: &Extent) {
+        self.frames.update_all(extent, |frame| {
             if frame.users == 0 && !frame.is_busy() {
-                frame.state = State::Absent;
+                frame.presence = Presence::Absent;
             }
         });
     }
@@ -170,37 +170,38 @@ impl Policy {
 
     fn install(&mut self, steps: Vec<Step>) {
         let order = Order::new(steps);
-        let spans: Vec<_> =
-            order.steps().iter().map(|step| self.entries[&step.id].span.clone()).collect();
+        let extents: Vec<_> =
+            order.steps().iter().map(|step| self.entries[&step.id].extent.clone()).collect();
         self.reach = alloc::vec![0];
         let mut total = 0;
-        for (span, before) in spans.iter().zip(spans.last().into_iter().chain(&spans)) {
-            let (own, held) = (&span.bytes, &before.bytes);
+        for (extent, before) in extents.iter().zip(extents.last().into_iter().chain(&extents)) {
+            let (own, held) = (&extent.bytes, &before.bytes);
             let shared = own.start.max(held.start)..own.end.min(held.end);
-            let shared = if span.mapping == before.mapping { shared.len() } else { 0 };
+            let shared = if extent.mapping == before.mapping { shared.len() } else { 0 };
             total += (own.len() - shared) as u64;
             self.reach.push(total);
         }
-        // A lap that was only taken again has its spacing already.
+        // The learner renews an order from its latest lap. The frames in RAM are then evenly spaced
+        // already, and choosing others to keep would only cost loads.
         let is_new = !is_near(order.lap(), self.frames.order.lap());
-        let largest = spans.iter().map(|span| span.bytes.len()).max().unwrap_or(0);
+        let largest = extents.iter().map(|extent| extent.bytes.len()).max().unwrap_or(0);
         let spare = self.budget.saturating_sub(largest).saturating_sub(self.look_ahead as usize);
         let keep =
             if is_new && self.look_ahead > 0 && total > self.budget as u64 { spare } else { 0 };
-        self.frames.set_order(order, &spans, keep);
+        self.frames.set_order(order, &extents, keep);
         self.scanned = 0;
     }
 
     /// Records a use of a tracked range, and keeps its frames from eviction until [`Self::unpin`].
     pub fn pin(&mut self, step: Step) -> Result<(), Error> {
         let entry = self.entries.get_mut(&step.id).expect("a wrapper's range is tracked");
-        let unpinned = self.frames.of(&entry.span).filter(|(_, frame)| frame.pins == 0);
+        let unpinned = self.frames.of(&entry.extent).filter(|(_, frame)| frame.pins == 0);
         if unpinned.map(|(_, frame)| frame.len).sum::<usize>() > self.budget - self.frames.pinned {
             let cause = "the frames under all guards exceed the budget; drop a guard or raise it";
             return Err(Error::new(ErrorKind::OverBudget, "page in", cause));
         }
         entry.pins += 1;
-        self.frames.update_all(&entry.span, |frame| {
+        self.frames.update_all(&entry.extent, |frame| {
             frame.pins += 1;
             frame.hinted = false;
         });
@@ -220,38 +221,38 @@ impl Policy {
         let entry = self.entries.get_mut(&id).expect("a guard's range is tracked");
         entry.pins -= 1;
         let clock = self.frames.clock;
-        self.frames.update_all(&entry.span, |frame| {
+        self.frames.update_all(&entry.extent, |frame| {
             frame.pins -= 1;
             frame.last_use = clock;
         });
     }
 
-    pub fn mark_dirty(&mut self, span: &Span) {
-        self.frames.update_all(span, |frame| frame.dirty = true);
+    pub fn mark_dirty(&mut self, extent: &Extent) {
+        self.frames.update_all(extent, |frame| frame.dirty = true);
     }
 
     /// Notes that `bytes` are gone from RAM and storage, and returns the frames that lie in them.
-    pub fn mark_discarded(&mut self, span: &Span, bytes: Range<usize>) -> Span {
+    pub fn mark_discarded(&mut self, extent: &Extent, bytes: Range<usize>) -> Extent {
         let is_inside = |&((_, start), frame): &(Key, &Frame)| {
             bytes.start <= start && start + frame.len <= bytes.end
         };
-        let inside = self.frames.of(span).filter(is_inside);
+        let inside = self.frames.of(extent).filter(is_inside);
         let inside = inside.map(|((_, start), frame)| start..start + frame.len);
         let bytes = inside.reduce(|first, next| first.start..next.end).unwrap_or_default();
-        let gone = Span { bytes, ..*span };
+        let gone = Extent { bytes, ..*extent };
         self.frames.update_all(&gone, |frame| {
             (frame.dirty, frame.stored) = (false, false);
-            if frame.state == State::Resident {
-                frame.state = State::Partial;
+            if frame.presence == Presence::Resident {
+                frame.presence = Presence::Partial;
             }
         });
         gone
     }
 
     /// Asks for a range to be loaded before the order's steps.
-    pub fn hint(&mut self, id: Id, span: &Span) {
+    pub fn hint(&mut self, id: Id, extent: &Extent) {
         let clock = self.frames.clock;
-        self.frames.update_all(span, |frame| (frame.hinted, frame.last_use) = (true, clock));
+        self.frames.update_all(extent, |frame| (frame.hinted, frame.last_use) = (true, clock));
         if !self.hints.contains(&id) {
             self.hints.push_back(id);
         }

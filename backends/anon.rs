@@ -1,0 +1,118 @@
+//! The store in private anonymous memory.
+#![allow(unsafe_code, reason = "implements a store")]
+
+use core::{ops::Range, ptr::NonNull};
+
+use rustix::mm::Advice;
+
+use crate::{
+    BackingStore, Bookkeeping, Capabilities, Contents, Error, GlobalStore,
+    sys::{Residency, memory},
+};
+
+/// A store in private memory, which takes RAM when written and gives it back on `trim`.
+///
+/// A forked child gets a working copy, and nothing in it calls the global allocator, so it can be
+/// the store of a [`GlobalArena`](crate::GlobalArena).
+///
+/// ```
+/// use stowage::{Arena, Buffer, backends::Anon};
+///
+/// let arena = Arena::new(Anon::new(1 << 28)?)?;
+/// drop(Buffer::<f32, _>::zeroed_in(1 << 20, &arena)?);
+/// assert!(arena.trim()? >= 4 << 20);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Anon {
+    region: NonNull<[u8]>,
+    residency: Residency,
+}
+
+// SAFETY: it owns its mapping, which any thread may unmap.
+unsafe impl Send for Anon {}
+// SAFETY: a shared reference gives no access to the bytes.
+unsafe impl Sync for Anon {}
+
+impl Anon {
+    /// Reserves addresses for `capacity` bytes.
+    ///
+    /// # Errors
+    ///
+    /// When `capacity` is 0, or the process has no such range of addresses.
+    pub fn new(capacity: usize) -> Result<Self, Error> {
+        memory::check_capacity(capacity, "create an anonymous store")?;
+        let region = memory::map_private(memory::aligned_hint(capacity), capacity)?;
+        Ok(Self { region, residency: Residency::Lazy })
+    }
+
+    /// Takes RAM for the whole capacity now, and later for the arena's tables, so that using them
+    /// causes no page fault. `trim` then gives nothing back.
+    ///
+    /// # Errors
+    ///
+    /// When the machine has less memory than that.
+    pub fn prefault(self) -> Result<Self, Error> {
+        self.hold(Residency::Prefaulted)
+    }
+
+    /// As [`prefault`](Self::prefault), and keeps the pages out of kernel swap.
+    ///
+    /// # Errors
+    ///
+    /// [`LockLimit`](crate::ErrorKind::LockLimit) when `RLIMIT_MEMLOCK` is too low.
+    pub fn lock(self) -> Result<Self, Error> {
+        self.hold(Residency::Locked)
+    }
+
+    fn hold(mut self, residency: Residency) -> Result<Self, Error> {
+        // SAFETY: owning the store means that no allocator uses it, and it needs no reservation.
+        unsafe { residency.apply(self.region, || Ok(())) }?;
+        self.residency = self.residency.max(residency);
+        Ok(self)
+    }
+}
+
+// SAFETY: the mapping is private and lives until drop. Its pages are zero at first, and again after
+// `MADV_DONTNEED`.
+unsafe impl BackingStore for Anon {
+    fn region(&self) -> NonNull<[u8]> {
+        self.region
+    }
+
+    fn granule(&self) -> usize {
+        memory::ram_granule()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::RESERVES | Capabilities::PRIVATE | Capabilities::RAM;
+        capabilities.set(Capabilities::DECOMMIT, self.residency == Residency::Lazy);
+        capabilities
+    }
+
+    unsafe fn commit(&self, _: Range<usize>) -> Result<Contents, Error> {
+        Ok(Contents::Zeroed)
+    }
+
+    unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
+        // SAFETY: the range is whole granules of the region, and not in use.
+        unsafe {
+            let start = self.region.cast::<u8>().add(range.start);
+            memory::advise(NonNull::slice_from_raw_parts(start, range.len()), Advice::LinuxDontNeed)
+        }
+    }
+
+    fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
+        Bookkeeping::held(len, self.residency)
+    }
+}
+
+// SAFETY: a private mapping is copied by `fork`, and every method makes only raw system calls.
+unsafe impl GlobalStore for Anon {}
+
+impl Drop for Anon {
+    fn drop(&mut self) {
+        // SAFETY: the store owns the mapping, and this is its last use.
+        unsafe { memory::unmap(self.region) }
+    }
+}

@@ -1,0 +1,88 @@
+//! The public methods that several allocators have alike.
+
+/// The methods that relate pointers to the store, given the way from `self` to it and its region.
+macro_rules! region_methods {
+    (|$this:ident| $store:expr, $region:expr) => {
+        /// The store that holds the blocks.
+        pub fn store(&$this) -> &S {
+            $store
+        }
+
+        /// Whether `pointer` lies in the store. That of an empty block need not.
+        pub fn contains<T: ?Sized>(&$this, pointer: *const T) -> bool {
+            $this.offset_of(pointer).is_some()
+        }
+
+        /// The distance of `pointer` from the store's start, which in a file-backed store is its
+        /// file offset. `None` if it lies outside.
+        pub fn offset_of<T: ?Sized>(&$this, pointer: *const T) -> Option<usize> {
+            Some($region.offset(pointer.cast())).filter(|&offset| offset < $region.len())
+        }
+
+        /// The pointer to the byte at `offset`. `None` if that is past the capacity.
+        pub fn pointer_at(&$this, offset: usize) -> Option<core::ptr::NonNull<u8>> {
+            // SAFETY: the offset is inside the region.
+            (offset < $region.len()).then(|| unsafe { $region.pointer(offset) })
+        }
+
+        /// The address at which a device sees `pointer`, if the store has one for it.
+        pub fn device_address<T: ?Sized>(&$this, pointer: *const T) -> Option<u64> {
+            $this.store().device_address($this.offset_of(pointer)?)
+        }
+    };
+}
+
+/// The methods and traits of a type whose field `engine` is an `Engine`.
+macro_rules! impl_arena {
+    ([$($generics:tt)*] $type:ty, $name:literal) => {
+        impl<$($generics)*> $type {
+            /// Gives the storage of wholly free granules back, and returns how many bytes that
+            /// was. It is 0 if the store cannot [decommit](crate::Capabilities::DECOMMIT).
+            ///
+            /// # Errors
+            ///
+            /// The store's error. What it did not give back stays committed and usable.
+            pub fn trim(&self) -> Result<usize, Error> {
+                self.engine.committer().trim()
+            }
+
+            /// The counters. It takes time in proportion to the number of free ranges.
+            pub fn stats(&self) -> crate::Stats {
+                self.engine.stats()
+            }
+
+            /// Why the latest failed allocation failed. A success does not clear it.
+            pub fn last_error(&self) -> Option<Error> {
+                self.engine.locked(|ledger| ledger.last_error())
+            }
+
+            /// Changes or lifts the [commit limit](crate::Builder::commit_limit). Memory that is already
+            /// committed stays usable, even if it is over the new limit.
+            pub fn set_commit_limit(&self, bytes: Option<usize>) {
+                self.engine.locked(|ledger| ledger.commits().set_limit(bytes.unwrap_or(usize::MAX)));
+            }
+
+            region_methods!(|self| self.engine.store(), self.engine.region());
+
+            /// Scans all the arena's tables for a broken invariant, as a double free or a wrong
+            /// layout leaves behind. No other thread may be in the middle of an allocation.
+            ///
+            /// # Errors
+            ///
+            /// [`InvalidData`](crate::ErrorKind::InvalidData), which names the invariant.
+            #[cfg(feature = "check")]
+            pub fn verify(&self) -> Result<(), Error> {
+                let verdict = self.engine.locked(|ledger| ledger.verify());
+                verdict.map_err(|cause| Error::new(crate::ErrorKind::InvalidData, "verify", cause))
+            }
+        }
+
+        impl<$($generics)*> core::fmt::Debug for $type {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.debug_tuple($name).field(&self.stats()).finish()
+            }
+        }
+
+        impl_store_allocator!([$($generics)*] $type, |self| self.engine, self.engine.store());
+    };
+}

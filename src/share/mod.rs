@@ -1,0 +1,29 @@
+//! Hands tensors to other processes and to devices without copying.
+
+mod block;
+mod channel;
+mod dma_buf;
+mod export;
+mod frozen;
+mod loan;
+mod mapped;
+mod namespace;
+mod registered;
+#[cfg(feature = "alloc")]
+mod registry;
+mod span;
+
+pub use block::Block;
+pub use channel::Channel;
+pub use dma_buf::{CpuRead, CpuWrite, DmaBuf, DmaStore};
+pub use export::SharedStore;
+pub use frozen::Frozen;
+pub use loan::Loan;
+pub use mapped::Mapped;
+pub use namespace::{Namespace, ShmName};
+pub use registered::{Driver, Registered};
+#[cfg(feature = "alloc")]
+pub use registry::{Registry, Variable};
+/// The descriptor types: those of `std::os::fd`, or stand-ins where there is no `std`.
+pub use rustix::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+pub use span::{Access, Span};

@@ -1,0 +1,249 @@
+//! POSIX shared memory by name, and reclaiming what killed owners have left.
+//!
+//! An object is made without a name, sized, locked with a shared `flock` and only then linked, so
+//! none is ever seen half made. The kernel drops the lock when its owner dies. Whoever then wins the
+//! exclusive lock, and finds the object still linked, is the only one who may unlink it.
+#![allow(unsafe_code, reason = "a name lets any process write the store")]
+
+use core::{fmt::Write, mem::MaybeUninit};
+
+use rustix::{
+    fd::{AsFd, BorrowedFd, OwnedFd},
+    fs::{self, CWD, FlockOperation, OFlags, RawDir},
+    io::Errno,
+    process::geteuid,
+};
+
+use super::{Access, SharedStore, Span};
+use crate::{
+    Error, ErrorKind,
+    backends::{FileStore, Shm},
+    sys::{
+        self, Process, call, explain,
+        path::with_c_str,
+        short_path::{self, ShortPath},
+        unnamed::{self, Directory, Naming},
+    },
+};
+
+/// Where `shm_open` keeps its objects.
+const DIRECTORY: &str = "/dev/shm/";
+const DIGEST_DIGITS: usize = 64;
+
+/// One job's share of the system's POSIX shm names.
+///
+/// Any UTF-8 string is a name in it. The object for `name` is `stowage.NAMESPACE.DIGEST`, with the
+/// name's SHA-256 in lower-case hex as the digest. It has mode 0600.
+///
+/// ```
+/// use stowage::{Arena, share::Namespace};
+///
+/// let job = Namespace::new(&format!("job-{}", std::process::id()))?;
+/// // SAFETY: no process of this job writes or truncates the object.
+/// let (store, name) = unsafe { job.create("camera/0", 1 << 20) }?;
+/// let arena = Arena::new(store)?;
+///
+/// // SAFETY: as above. An unrelated process would do the same.
+/// assert_eq!(unsafe { job.open("camera/0") }?.len(), 1 << 20);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    /// The path of every object, up to its digest.
+    prefix: ShortPath,
+}
+
+impl Namespace {
+    /// Enters `namespace`, and removes the objects that this user's dead processes have left in it.
+    /// Any number of processes can be in one namespace.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] unless it is 1 to 128 ASCII letters, digits, `-` or `_`, and when
+    /// `/dev/shm` cannot be read.
+    pub fn new(namespace: &str) -> Result<Self, Error> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        if !(1..=128).contains(&namespace.len()) || !namespace.bytes().all(allowed) {
+            let cause = "a namespace is 1 to 128 ASCII letters, digits, '-' or '_'";
+            return Err(Error::invalid_input("enter a namespace", cause));
+        }
+        let this =
+            Self { prefix: ShortPath::new(format_args!("{DIRECTORY}stowage.{namespace}."))? };
+        this.sweep()?;
+        Ok(this)
+    }
+
+    /// Makes a store that other processes can open as `name` until the [`ShmName`] is dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::AlreadyExists`] when a live process has the name, [`ErrorKind::NotFound`] when
+    /// `/proc` is not mounted, and as [`Shm::new`].
+    ///
+    /// # Safety
+    ///
+    /// As [`SharedStore::export`], for every process that opens the name.
+    pub unsafe fn create(&self, name: &str, capacity: usize) -> Result<(Shm, ShmName), Error> {
+        let store = Self::unnamed(capacity)?;
+        // SAFETY: the caller's contract is the same.
+        let name = unsafe { self.publish(&store, name) }?;
+        Ok((store, name))
+    }
+
+    /// Opens the whole object that some process has made as `name`, for reading and writing.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`] when there is none, and [`ErrorKind::PermissionDenied`] when it is
+    /// another user's.
+    ///
+    /// # Safety
+    ///
+    /// The descriptor reaches a live store, so the rules of [`SharedStore::export`] bind the caller.
+    pub unsafe fn open(&self, name: &str) -> Result<Span, Error> {
+        let fd = self.path(name).open(OFlags::RDWR | OFlags::NOFOLLOW);
+        let cause = "no process has made this name in this namespace";
+        let span = Span::whole(fd.map_err(explain(ErrorKind::NotFound, cause))?, usize::MAX)?;
+        span.require(Access::FILE, "open a name")?;
+        // Names are predictable, so a stranger could have made this one writable for all.
+        if !is_ours(span.as_fd())? {
+            let cause = "the object is another user's; have its owner send the span instead";
+            return Err(Error::new(ErrorKind::PermissionDenied, "open a name", cause));
+        }
+        Ok(span)
+    }
+
+    /// Makes a store that [`publish`](Self::publish) can give a name.
+    pub(super) fn unnamed(capacity: usize) -> Result<Shm, Error> {
+        let open = |dir: &_| unnamed::open(Directory::Path(dir), Naming::Later);
+        let fd = with_c_str(DIRECTORY, "open", open).map_err(explain_directory)?;
+        let cause = "/dev/shm has no files without a name; mount a tmpfs there";
+        let fd = fd.ok_or(Error::new(ErrorKind::Unsupported, "open", cause))?;
+        Ok(Shm { file: FileStore::new(fd, capacity)? })
+    }
+
+    /// # Safety
+    ///
+    /// As [`create`](Self::create).
+    pub(super) unsafe fn publish(
+        &self,
+        store: &impl SharedStore,
+        name: &str,
+    ) -> Result<ShmName, Error> {
+        // SAFETY: the caller's contract is the same.
+        let span = unsafe { store.export() }?;
+        // On the store's own descriptor, the lock would last as long as any peer that was sent it.
+        let lock = short_path::reopen(span.as_fd(), OFlags::RDONLY)?;
+        call("flock", || fs::flock(&lock, FlockOperation::LockShared))?;
+        let (path, owner) = (self.path(name), Process::current()?);
+        loop {
+            match short_path::link(span.as_fd(), CWD, path.as_str().as_bytes()) {
+                Ok(()) => return Ok(ShmName { path, lock, owner }),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists && reclaim(&path)? => {}
+                Err(error) => {
+                    let cause = "a live process or another user has this name; open it instead";
+                    return Err(explain(ErrorKind::AlreadyExists, cause)(error));
+                }
+            }
+        }
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(super) fn holds(&self, name: &ShmName) -> bool {
+        name.path.as_str().starts_with(self.prefix.as_str())
+    }
+
+    fn path(&self, name: &str) -> ShortPath {
+        let mut path = self.prefix.clone();
+        for byte in hmac_sha256::Hash::hash(name.as_bytes()) {
+            write!(path, "{byte:02x}").expect("the longest namespace leaves room for a digest");
+        }
+        path
+    }
+
+    fn sweep(&self) -> Result<(), Error> {
+        let prefix = self.prefix.as_str();
+        let mut buffer = [MaybeUninit::uninit(); 2048];
+        let directory = ShortPath::new(format_args!("{DIRECTORY}"))?.open(OFlags::DIRECTORY);
+        let mut entries = RawDir::new(directory.map_err(explain_directory)?, &mut buffer);
+        while let Some(entry) = entries.next() {
+            let entry = entry.map_err(|errno| sys::error("getdents", errno))?;
+            let name = entry.file_name().to_str().unwrap_or_default();
+            let digest = name.strip_prefix(&prefix[DIRECTORY.len()..]).unwrap_or_default();
+            if digest.len() == DIGEST_DIGITS && digest.bytes().all(|c| c.is_ascii_hexdigit()) {
+                reclaim(&ShortPath::new(format_args!("{prefix}{digest}"))?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn explain_directory(error: Error) -> Error {
+    explain(ErrorKind::NotFound, "there is no /dev/shm; mount a tmpfs there")(error)
+}
+
+/// Unlinks the object at `path` if it is this user's and its owner is dead. Says if it is gone.
+fn reclaim(path: &ShortPath) -> Result<bool, Error> {
+    let object = match path.open(OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
+        // Anyone can put a file, a symbolic link or a socket in the directory.
+        Err(error) if sys::failed_with(&error, &[Errno::ACCESS, Errno::LOOP, Errno::NXIO]) => {
+            return Ok(false);
+        }
+        opened => opened?,
+    };
+    if !is_ours(object.as_fd())? {
+        return Ok(false);
+    }
+    match call("flock", || fs::flock(&object, FlockOperation::NonBlockingLockExclusive)) {
+        Ok(()) => unlink(path, object.as_fd()).map(|()| true),
+        Err(error) if error.kind() == ErrorKind::Busy => {
+            // Another reclaimer is worth waiting for. An owner's lock does not hold this one up.
+            call("flock", || fs::flock(&object, FlockOperation::LockShared))?;
+            Ok(!is_linked(object.as_fd())?)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Removes the name of `object`, unless it has lost it: `path` may then be someone else's.
+fn unlink(path: &ShortPath, object: BorrowedFd<'_>) -> Result<(), Error> {
+    if is_linked(object)? { call("unlink", || fs::unlink(path.as_str())) } else { Ok(()) }
+}
+
+fn is_ours(object: BorrowedFd<'_>) -> Result<bool, Error> {
+    Ok(call("fstat", || fs::fstat(object))?.st_uid == geteuid().as_raw())
+}
+
+fn is_linked(object: BorrowedFd<'_>) -> Result<bool, Error> {
+    Ok(call("fstat", || fs::fstat(object))?.st_nlink > 0)
+}
+
+/// Owns the name of a POSIX shm object, and removes it when dropped. Whoever has the object open
+/// keeps it.
+///
+/// A forked child never removes the name, but counts as its live owner until it calls `exec` or
+/// exits.
+#[derive(Debug)]
+#[must_use = "the name is removed when this is dropped"]
+pub struct ShmName {
+    path: ShortPath,
+    lock: OwnedFd,
+    owner: Process,
+}
+
+impl ShmName {
+    /// The object's name as `shm_open` takes it, with the leading slash.
+    pub fn as_str(&self) -> &str {
+        &self.path.as_str()[DIRECTORY.len() - 1..]
+    }
+}
+
+impl Drop for ShmName {
+    fn drop(&mut self) {
+        if self.owner.is_current() {
+            // After a failure the next start reclaims it.
+            let _ = unlink(&self.path, self.lock.as_fd());
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Variables by name. Each has a store of its own, so a peer that is given one sees no other.
+#![allow(unsafe_code, reason = "lends shared memory as atomics")]
+
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
+use core::{fmt, mem, ptr::NonNull, sync::atomic::AtomicU8};
+
+use lock_api::Mutex;
+use rustix::fd::BorrowedFd;
+
+use super::{Namespace, SharedStore, ShmName, Span};
+use crate::{
+    DefaultLock, Error, ErrorKind,
+    backends::Shm,
+    tensor::{Dtype, Shape, StoreTensor},
+};
+
+/// A thread-safe table of named variables in shared memory, which can be a `static`.
+///
+/// A variable takes one descriptor, or two if it is in a [`Namespace`]. A `static` is never
+/// dropped, so call [`clear`](Self::clear) before exit, or the next start removes the names.
+///
+/// ```
+/// use std::sync::atomic::Ordering::Relaxed;
+/// use stowage::share::Registry;
+///
+/// static VARIABLES: Registry = Registry::new();
+///
+/// VARIABLES.get_or_allocate("model/layer.0/weight", 4096)?.as_atomics()[0].store(7, Relaxed);
+/// let weight = VARIABLES.get("model/layer.0/weight").unwrap();
+/// assert_eq!((weight.len(), weight.as_atomics()[0].load(Relaxed)), (4096, 7));
+/// assert!(VARIABLES.get_or_allocate("model/layer.0/weight", 100).is_err());
+/// # Ok::<(), stowage::Error>(())
+/// ```
+pub struct Registry<S = Shm> {
+    prepare: fn(Shm) -> Result<S, Error>,
+    entries: Mutex<DefaultLock, BTreeMap<String, Listing<S>>>,
+}
+
+struct Listing<S> {
+    /// Here and not in the variable, so that removal frees the name while handles live on.
+    shm_name: Option<ShmName>,
+    variable: Variable<S>,
+}
+
+impl Registry {
+    /// Makes an empty registry.
+    pub const fn new() -> Self {
+        Self::with_stores(Ok)
+    }
+}
+
+impl<S: SharedStore> Registry<S> {
+    /// Makes an empty registry that passes each new variable's store through `prepare`, for example
+    /// to get it [`Registered`](super::Registered) with a driver. `prepare` runs under the
+    /// registry's lock, so it must not use the registry.
+    pub const fn with_stores(prepare: fn(Shm) -> Result<S, Error>) -> Self {
+        Self { prepare, entries: Mutex::new(BTreeMap::new()) }
+    }
+
+    /// The variable `name`, which is allocated as `len` zero bytes if there is none.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::AlreadyExists`] when it exists with another size, and the store's errors, as for
+    /// a `len` of 0. The registry is then unchanged.
+    pub fn get_or_allocate(&self, name: &str, len: usize) -> Result<Variable<S>, Error> {
+        // SAFETY: without a namespace nothing is published.
+        unsafe { self.get_or_insert(None, name, len) }
+    }
+
+    /// As [`get_or_allocate`](Self::get_or_allocate), and any process can open the variable through
+    /// `namespace` until it is removed.
+    ///
+    /// # Errors
+    ///
+    /// As `get_or_allocate` and [`Namespace::create`]. [`ErrorKind::AlreadyExists`] when the
+    /// variable exists outside `namespace`.
+    ///
+    /// # Safety
+    ///
+    /// As [`Variable::export`], for every process that opens the name.
+    pub unsafe fn get_or_allocate_in(
+        &self,
+        namespace: &Namespace,
+        name: &str,
+        len: usize,
+    ) -> Result<Variable<S>, Error> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.get_or_insert(Some(namespace), name, len) }
+    }
+
+    /// The variable `name`, if there is one.
+    pub fn get(&self, name: &str) -> Option<Variable<S>> {
+        self.entries.lock().get(name).map(|entry| entry.variable.clone())
+    }
+
+    /// Every variable, in the order of their names.
+    pub fn list(&self) -> Vec<Variable<S>> {
+        self.entries.lock().values().map(|entry| entry.variable.clone()).collect()
+    }
+
+    /// Removes `name` at once. The memory is released when the variable's last handle is dropped.
+    pub fn remove(&self, name: &str) -> Option<Variable<S>> {
+        self.entries.lock().remove(name).map(|entry| entry.variable)
+    }
+
+    /// Removes every variable.
+    pub fn clear(&self) {
+        let mut entries = self.entries.lock();
+        entries.values_mut().for_each(|entry| entry.shm_name = None);
+        // The stores run a driver's code when they are dropped, which need not hold others up.
+        let removed = mem::take(&mut *entries);
+        drop(entries);
+        drop(removed);
+    }
+
+    /// # Safety
+    ///
+    /// With a namespace, as [`get_or_allocate_in`](Self::get_or_allocate_in).
+    unsafe fn get_or_insert(
+        &self,
+        namespace: Option<&Namespace>,
+        name: &str,
+        len: usize,
+    ) -> Result<Variable<S>, Error> {
+        let taken = |cause| Err(Error::new(ErrorKind::AlreadyExists, "allocate a variable", cause));
+        let mut entries = self.entries.lock();
+        if let Some(Listing { shm_name, variable }) = entries.get(name) {
+            if variable.len() != len {
+                return taken("the variable exists with another size; remove it first");
+            }
+            if namespace.is_some_and(|it| !shm_name.as_ref().is_some_and(|name| it.holds(name))) {
+                return taken("the variable exists outside this namespace; remove it first");
+            }
+            return Ok(variable.clone());
+        }
+        let store = if namespace.is_some() { Namespace::unnamed(len) } else { Shm::new(len) }?;
+        let bytes = StoreTensor::in_store(Shape::new(Dtype::U8, &[len])?, (self.prepare)(store)?)?;
+        // SAFETY: the caller's contract is the same.
+        let shm_name =
+            namespace.map(|it| unsafe { it.publish(bytes.store(), name) }).transpose()?;
+        let variable = Variable(Arc::new(Named { name: name.into(), bytes }));
+        entries.insert(name.into(), Listing { shm_name, variable: variable.clone() });
+        Ok(variable)
+    }
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: SharedStore> fmt::Debug for Registry<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.list()).finish()
+    }
+}
+
+/// A handle to a variable of a [`Registry`]. Its address stays valid while any handle lives.
+pub struct Variable<S = Shm>(Arc<Named<S>>);
+
+struct Named<S> {
+    name: String,
+    /// Never dereferenced: the bytes are only lent as atomics and as a raw pointer.
+    bytes: StoreTensor<u8, S>,
+}
+
+#[expect(clippy::len_without_is_empty, reason = "a variable is never empty")]
+impl<S: SharedStore> Variable<S> {
+    /// The name that it was allocated with.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.0.bytes.shape().byte_len()
+    }
+
+    /// The host address and the size.
+    pub fn as_ptr(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.0.bytes.store().region().cast(), self.len())
+    }
+
+    /// The bytes, in the form that any number of threads and processes may access at once.
+    pub fn as_atomics(&self) -> &[AtomicU8] {
+        let atomics = NonNull::slice_from_raw_parts(self.as_ptr().cast(), self.len());
+        // SAFETY: the bytes are committed and initialised, and safe code has no other way to them.
+        unsafe { atomics.as_ref() }
+    }
+
+    /// The address at which a device sees the variable, if one does.
+    pub fn device_address(&self) -> Option<u64> {
+        self.0.bytes.store().device_address(0)
+    }
+
+    /// The variable's descriptor, in which it is at offset 0.
+    ///
+    /// # Errors
+    ///
+    /// As [`SharedStore::export`].
+    ///
+    /// # Safety
+    ///
+    /// Whoever gets the descriptor does not shrink or punch the file, and does not write it while
+    /// Rust code accesses it other than through atomics.
+    pub unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
+        // SAFETY: the store holds only these bytes, for which the caller vouches.
+        unsafe { self.0.bytes.store().export() }?.slice(0..self.len())
+    }
+}
+
+impl<S> Clone for Variable<S> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<S: SharedStore> fmt::Debug for Variable<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Variable").field("name", &self.name()).field("len", &self.len()).finish()
+    }
+}

@@ -1,0 +1,129 @@
+//! The bytes of a file: reading, writing, reserving and punching them.
+//!
+//! Nothing here can raise `SIGXFSZ`: whatever grows or writes a file checks the limit first.
+
+use core::ops::Range;
+
+use rustix::{
+    fd::{AsFd, BorrowedFd, OwnedFd},
+    fs::{self, FallocateFlags, Mode},
+    io::{self, Errno},
+    process::{Resource, getrlimit},
+};
+
+use super::{call, memory::page_size};
+use crate::{Error, ErrorKind, sys};
+
+/// Mode 0600.
+pub(crate) const OWNER_ONLY: Mode = Mode::RUSR.union(Mode::WUSR);
+
+/// The most that one `fallocate` is asked for.
+const CHUNK: u64 = 64 << 20;
+
+/// The largest run of a file that the page cache may treat as one page.
+///
+/// That is a huge page, which is one page table's worth, but never more than 2,048 pages.
+pub(crate) fn largest_folio() -> usize {
+    let entry_size = if cfg!(target_arch = "x86") { 4 } else { 8 };
+    page_size() * (page_size() / entry_size).min(2048)
+}
+
+/// The largest file that `RLIMIT_FSIZE` allows.
+pub(crate) fn size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
+/// Refuses a file of `len` bytes where the kernel would kill the process for it.
+pub(crate) fn check_size_limit(len: u64, operation: &'static str) -> Result<(), Error> {
+    if len > size_limit() {
+        let cause = "the file would be larger than RLIMIT_FSIZE allows; raise the limit";
+        return Err(Error::new(ErrorKind::FileSizeLimit, operation, cause));
+    }
+    Ok(())
+}
+
+/// Another descriptor of the same open file, close-on-exec.
+pub(crate) fn duplicate(fd: impl AsFd) -> Result<OwnedFd, Error> {
+    call("fcntl", || io::fcntl_dupfd_cloexec(&fd, 0))
+}
+
+/// Fills `target` from `offset` of the file, as far as the file goes. Returns the bytes read.
+pub(crate) fn read_at(fd: BorrowedFd<'_>, offset: u64, target: &mut [u8]) -> Result<usize, Error> {
+    let mut done = 0;
+    while done < target.len() {
+        match call("pread", || io::pread(fd, &mut target[done..], offset + done as u64))? {
+            0 => break,
+            count => done += count,
+        }
+    }
+    Ok(done)
+}
+
+/// Fills all of `target` from `offset` of a file that was seen to be long enough.
+pub(crate) fn read_exact_at(
+    fd: BorrowedFd<'_>,
+    offset: u64,
+    target: &mut [u8],
+    operation: &'static str,
+) -> Result<(), Error> {
+    if read_at(fd, offset, target)? < target.len() {
+        return Err(Error::new(ErrorKind::InvalidData, operation, "the file has shrunk"));
+    }
+    Ok(())
+}
+
+/// Writes all of `source` at `offset` of the file.
+pub(crate) fn write_all_at(fd: BorrowedFd<'_>, offset: u64, source: &[u8]) -> Result<(), Error> {
+    // The kernel signals a write past the limit even where the file is that long already.
+    check_size_limit(offset + source.len() as u64, "pwrite")?;
+    let mut done = 0;
+    while done < source.len() {
+        match call("pwrite", || io::pwrite(fd, &source[done..], offset + done as u64))? {
+            0 => return Err(sys::error("pwrite", Errno::NOSPC)),
+            count => done += count,
+        }
+    }
+    Ok(())
+}
+
+/// Sets the file's length.
+pub(crate) fn set_len(fd: BorrowedFd<'_>, len: u64) -> Result<(), Error> {
+    check_size_limit(len, "ftruncate")?;
+    call("ftruncate", || fs::ftruncate(fd, len))
+}
+
+/// Reserves storage for `range`, and grows the file if it is shorter.
+///
+/// The contents of `range` must not matter: without `fallocate` it is overwritten with zeros. After
+/// an error, part of it may be reserved.
+pub(crate) fn reserve(fd: BorrowedFd<'_>, mut range: Range<u64>) -> Result<(), Error> {
+    check_size_limit(range.end, "fallocate")?;
+    let mut chunk = CHUNK;
+    while !range.is_empty() {
+        let len = chunk.min(range.end - range.start);
+        match fs::fallocate(fd, FallocateFlags::empty(), range.start, len) {
+            Ok(()) => range.start += len,
+            // tmpfs undoes an interrupted call, so only one that fits between two signals gets on.
+            Err(Errno::INTR) => chunk = (len / 2).next_multiple_of(page_size() as u64).max(1),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => return write_zeros(fd, range),
+            Err(errno) => return Err(sys::error("fallocate", errno)),
+        }
+    }
+    Ok(())
+}
+
+fn write_zeros(fd: BorrowedFd<'_>, mut range: Range<u64>) -> Result<(), Error> {
+    static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+    while !range.is_empty() {
+        let len = (range.end - range.start).min(ZEROS.len() as u64) as usize;
+        write_all_at(fd, range.start, &ZEROS[..len])?;
+        range.start += len as u64;
+    }
+    Ok(())
+}
+
+/// Gives the storage of `range` back without writing it out. It then reads as zeros.
+pub(crate) fn punch(fd: BorrowedFd<'_>, range: Range<u64>) -> Result<(), Error> {
+    let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    call("fallocate", || fs::fallocate(fd, mode, range.start, range.end - range.start))
+}

@@ -1,0 +1,37 @@
+//! Tells which filesystem a file is on.
+
+use rustix::{fd::BorrowedFd, fs};
+
+use super::call;
+use crate::Error;
+
+/// The filesystems, by what a mapping of their files can rely on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Filesystem {
+    /// tmpfs, which memfds are on too, or ramfs.
+    Ram,
+    /// Rewriting reserved bytes needs no new space: ext2 to ext4, xfs, f2fs.
+    Reserving,
+    /// Copies on write unless told not to, and even then after a snapshot.
+    Btrfs,
+    /// Its files come in whole huge pages only.
+    Hugetlbfs,
+    /// The kernel's own for dma-bufs, or for anonymous inodes, which a dma-buf is before Linux 5.3.
+    DmaBuf,
+    /// Nothing is known, as of overlayfs, FUSE or NFS.
+    Other,
+}
+
+impl Filesystem {
+    pub(crate) fn of(fd: BorrowedFd<'_>) -> Result<Self, Error> {
+        // The magic numbers of `linux/magic.h` have 32 bits, whatever the field's width and sign.
+        Ok(match call("fstatfs", || fs::fstatfs(fd))?.f_type as u32 {
+            0x0102_1994 | 0x8584_58f6 => Self::Ram,
+            0xef53 | 0x5846_5342 | 0xf2f5_2010 => Self::Reserving,
+            0x9123_683e => Self::Btrfs,
+            0x9584_58f6 => Self::Hugetlbfs,
+            0x444d_4142 | 0x0904_1934 => Self::DmaBuf,
+            _ => Self::Other,
+        })
+    }
+}

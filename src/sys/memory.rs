@@ -1,0 +1,115 @@
+//! Ranges of addresses: mapping, advising and unmapping them. Nothing here allocates.
+#![allow(unsafe_code, reason = "maps and unmaps memory")]
+
+use core::{
+    ffi::c_void,
+    ptr::{self, NonNull},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use rustix::{
+    io::Errno,
+    mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags},
+};
+
+use crate::{Error, ErrorKind, sys};
+
+/// The size of a huge page where pages are 4 KiB, and what large regions are aligned to.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+/// The size of a page.
+///
+/// rustix's own function may allocate, so this asks the kernel which address counts as aligned.
+pub(crate) fn page_size() -> usize {
+    const LARGEST: usize = 256 << 10;
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+
+    let is_aligned = |&address: &usize| {
+        let address = ptr::without_provenance_mut(address);
+        // SAFETY: the range is empty, so nothing changes.
+        unsafe { mm::mprotect(address, 0, MprotectFlags::empty()) != Err(Errno::INVAL) }
+    };
+    if SIZE.load(Relaxed) == 0 {
+        let mut sizes = (12..LARGEST.ilog2()).map(|shift| 1 << shift);
+        SIZE.store(sizes.find(is_aligned).unwrap_or(LARGEST), Relaxed);
+    }
+    SIZE.load(Relaxed)
+}
+
+/// The granule of stores in RAM: small enough to trim closely, large enough to make few calls.
+pub(crate) fn ram_granule() -> usize {
+    page_size().max(64 << 10)
+}
+
+/// Refuses a capacity that no store can have.
+pub(crate) fn check_capacity(capacity: usize, operation: &'static str) -> Result<(), Error> {
+    match isize::try_from(capacity) {
+        Ok(0) => Err(Error::invalid_input(operation, "the capacity is 0")),
+        Ok(_) => Ok(()),
+        Err(_) => Err(Error::invalid_input(operation, "the capacity is over isize::MAX")),
+    }
+}
+
+/// Refuses to take more RAM than the machine has, which the kernel would answer with the OOM killer.
+pub(crate) fn check_ram(len: usize, operation: &'static str) -> Result<(), Error> {
+    let info = rustix::system::sysinfo();
+    let units = info.totalram as u128 + info.totalswap as u128;
+    if len as u128 > units * u128::from(info.mem_unit) {
+        let cause = "that is more than all RAM and kernel swap; ask for less, or use a Swap store";
+        return Err(Error::new(ErrorKind::OutOfMemory, operation, cause));
+    }
+    Ok(())
+}
+
+/// Maps `len` private bytes that read as zeros and cost nothing until they are written.
+pub(crate) fn map_private(hint: *mut c_void, len: usize) -> Result<NonNull<[u8]>, Error> {
+    map_anonymous(hint, len, ProtFlags::READ | ProtFlags::WRITE)
+}
+
+fn map_anonymous(hint: *mut c_void, len: usize, prot: ProtFlags) -> Result<NonNull<[u8]>, Error> {
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+    // SAFETY: without `MAP_FIXED` the kernel takes only unused addresses.
+    mapped(len, || unsafe { mm::mmap_anonymous(hint, len, prot, flags) })
+}
+
+/// Runs an `mmap` of `len` bytes.
+pub(crate) fn mapped(
+    len: usize,
+    mmap: impl FnMut() -> Result<*mut c_void, Errno>,
+) -> Result<NonNull<[u8]>, Error> {
+    let start = NonNull::new(sys::call("mmap", mmap)?).ok_or(sys::error("mmap", Errno::NOMEM))?;
+    Ok(NonNull::slice_from_raw_parts(start.cast(), len))
+}
+
+/// An address at which `len` bytes are free and line up with huge pages, or null.
+///
+/// It is only a hint for `mmap`. Mapping over a reservation would be exact, but a failed
+/// `MAP_FIXED` leaves a gap that another thread can take.
+pub(crate) fn aligned_hint(len: usize) -> *mut c_void {
+    let padded = len.checked_add(2 * HUGE_PAGE).filter(|_| len >= HUGE_PAGE);
+    match padded.map(|padded| map_anonymous(ptr::null_mut(), padded, ProtFlags::empty())) {
+        Some(Ok(room)) => {
+            // SAFETY: the mapping was made a line ago, and nothing points into it.
+            unsafe { unmap(room) };
+            ptr::without_provenance_mut(room.addr().get().next_multiple_of(HUGE_PAGE))
+        }
+        _ => ptr::null_mut(),
+    }
+}
+
+/// # Safety
+///
+/// `pages` is a whole mapping that is not used again.
+pub(crate) unsafe fn unmap(pages: NonNull<[u8]>) {
+    // SAFETY: the caller gives the mapping up. A failure only leaks addresses.
+    let _ = sys::call("munmap", || unsafe { mm::munmap(pages.as_ptr().cast(), pages.len()) });
+}
+
+/// # Safety
+///
+/// `pages` starts on a page of a mapping that the caller owns. If the advice changes contents,
+/// nothing uses them.
+pub(crate) unsafe fn advise(pages: NonNull<[u8]>, advice: Advice) -> Result<(), Error> {
+    // SAFETY: the caller's contract is the same.
+    sys::call("madvise", || unsafe { mm::madvise(pages.as_ptr().cast(), pages.len(), advice) })
+}

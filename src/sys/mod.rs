@@ -1,0 +1,25 @@
+//! What the crate asks of Linux: files, mappings, advice, paths, fork and futexes.
+//!
+//! Nothing here needs `std`, libc or a global allocator.
+
+pub(crate) mod dma;
+mod errno;
+pub(crate) mod file;
+mod filesystem;
+#[cfg(not(all(test, stowage_loom)))]
+pub(crate) mod futex;
+mod libc;
+mod mapping;
+pub(crate) mod memory;
+mod paging;
+pub(crate) mod path;
+mod process;
+mod residency;
+pub(crate) mod short_path;
+pub(crate) mod unnamed;
+
+pub(crate) use errno::{call, error, explain, failed_with, is_missing};
+pub(crate) use filesystem::Filesystem;
+pub(crate) use mapping::{Mapping, Protection};
+pub(crate) use process::Process;
+pub(crate) use residency::Residency;

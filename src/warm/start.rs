@@ -1,0 +1,126 @@
+//! Opening: the options, and the decision between a warm and a cold start.
+#![allow(unsafe_code, reason = "opening a file that others can change is unsafe")]
+
+use alloc::sync::Arc;
+use core::fmt;
+
+use super::{Cold, WarmCache, cache_path::CachePath, index::Fingerprint, staging};
+use crate::{Error, ErrorKind, backends::AsPath};
+
+/// What opening a cache found. There are only these two cases, so a `match` needs no other arm.
+#[derive(Debug)]
+#[must_use]
+pub enum Start {
+    /// The cache is there, whole, and has the caller's fingerprint.
+    Warm(WarmCache),
+    /// The cache must be built.
+    Cold(Cold),
+}
+
+/// Why a start is cold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// There is no file.
+    Missing,
+    /// The cache was built with another fingerprint.
+    OtherFingerprint,
+    /// The cache has a format version that this release cannot read.
+    OtherVersion,
+    /// The file is shorter than it was written.
+    Truncated,
+    /// A checksum is wrong, or the file contradicts itself.
+    Damaged,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Missing => "the cache is missing",
+            Self::OtherFingerprint => "the cache has another fingerprint",
+            Self::OtherVersion => "the cache has another format version",
+            Self::Truncated => "the cache is truncated",
+            Self::Damaged => "the cache is damaged",
+        })
+    }
+}
+
+/// When the tensors' checksums are checked. The header and the file's length always are, at open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Verify {
+    /// Each tensor when it is first taken. A wrong one is an error, and makes the next start cold.
+    #[default]
+    FirstUse,
+    /// All of them at open, which reads the whole file. A wrong one makes this start cold.
+    AtOpen,
+    /// Never, for storage that checks its own data.
+    Never,
+}
+
+/// The options for opening a [`WarmCache`].
+///
+/// ```
+/// use stowage::warm::{Builder, Start, Verify};
+///
+/// const THOROUGH: Builder = Builder::new().verify(Verify::AtOpen);
+///
+/// # let dir = tempfile::tempdir().unwrap();
+/// # let path = dir.path().join("model.warm");
+/// // SAFETY: only this crate writes to the path.
+/// let start = unsafe { THOROUGH.open(&path, "engine 3") }?;
+/// assert!(matches!(start, Start::Cold(_)));
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    verify: Verify,
+}
+
+impl Builder {
+    /// The default options.
+    pub const fn new() -> Self {
+        Self { verify: Verify::FirstUse }
+    }
+
+    /// Sets when the tensors' checksums are checked. The default is [`Verify::FirstUse`].
+    pub const fn verify(mut self, verify: Verify) -> Self {
+        self.verify = verify;
+        self
+    }
+
+    /// As [`WarmCache::open`], with these options.
+    ///
+    /// # Errors
+    ///
+    /// As [`WarmCache::open`].
+    ///
+    /// # Safety
+    ///
+    /// As [`WarmCache::open`].
+    pub unsafe fn open(
+        &self,
+        path: impl AsPath,
+        fingerprint: impl AsRef<[u8]>,
+    ) -> Result<Start, Error> {
+        if cfg!(target_endian = "big") {
+            let cause = "safetensors files are little-endian, and this machine is not";
+            return Err(Error::new(ErrorKind::Unsupported, "open a warm cache", cause));
+        }
+        let fingerprint = Fingerprint::new(fingerprint.as_ref())?;
+        let cache_path = Arc::new(CachePath::new(&path)?);
+        staging::sweep(&cache_path);
+        let loaded = match cache_path.find()? {
+            None => Err(Reason::Missing),
+            // SAFETY: the caller's contract is the same.
+            Some((fd, ends)) => unsafe {
+                WarmCache::load(cache_path.clone(), fd, &ends, &fingerprint, self.verify)?
+            },
+        };
+        Ok(match loaded {
+            Ok(cache) => Start::Warm(cache),
+            Err(reason) => Start::Cold(Cold::new(cache_path, fingerprint, reason)),
+        })
+    }
+}
