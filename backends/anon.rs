@@ -7,7 +7,7 @@ use rustix::mm::Advice;
 
 use crate::{
     BackingStore, Bookkeeping, Capabilities, Contents, Error, GlobalStore,
-    sys::{Residency, memory},
+    sys::{Residency, dump::Dumped, memory},
 };
 
 /// A store in private memory, which takes RAM when written and gives it back on `trim`.
@@ -27,6 +27,7 @@ use crate::{
 pub struct Anon {
     region: NonNull<[u8]>,
     residency: Residency,
+    dumped: Dumped,
 }
 
 // SAFETY: it owns its mapping, which any thread may unmap.
@@ -43,7 +44,8 @@ impl Anon {
     pub fn new(capacity: usize) -> Result<Self, Error> {
         memory::check_capacity(capacity, "create an anonymous store")?;
         let region = memory::map_private(memory::aligned_hint(capacity), capacity)?;
-        Ok(Self { region, residency: Residency::Lazy })
+        // SAFETY: the mapping is new, and stays with the store.
+        Ok(Self { region, residency: Residency::Lazy, dumped: unsafe { Dumped::new(region) } })
     }
 
     /// Takes RAM for the whole capacity now, and later for the arena's tables, so that using them
@@ -90,16 +92,18 @@ unsafe impl BackingStore for Anon {
         capabilities
     }
 
-    unsafe fn commit(&self, _: Range<usize>) -> Result<Contents, Error> {
+    unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error> {
+        // SAFETY: the caller's contract covers the callee's.
+        unsafe { self.dumped.add(self.region, range) };
         Ok(Contents::Zeroed)
     }
 
     unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
         // SAFETY: the range is whole granules of the region, and not in use.
-        unsafe {
-            let start = self.region.cast::<u8>().add(range.start);
-            memory::advise(NonNull::slice_from_raw_parts(start, range.len()), Advice::LinuxDontNeed)
-        }
+        unsafe { memory::advise(memory::part(self.region, range.clone()), Advice::LinuxDontNeed) }?;
+        // SAFETY: the caller's contract covers the callee's.
+        unsafe { self.dumped.remove(self.region, range) };
+        Ok(())
     }
 
     fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {

@@ -208,6 +208,11 @@ unsafe impl BackingStore for FileStore {
         self.mapping.region()
     }
 
+    #[inline]
+    fn is_in_this_process(&self) -> bool {
+        self.mapping.is_in_this_process()
+    }
+
     fn granule(&self) -> usize {
         match self.mapping.filesystem() {
             Filesystem::Ram => memory::ram_granule(),
@@ -286,6 +291,11 @@ macro_rules! impl_store {
         unsafe impl $crate::BackingStore for $store {
             fn region(&self) -> core::ptr::NonNull<[u8]> {
                 self.file.region()
+            }
+
+            #[inline]
+            fn is_in_this_process(&self) -> bool {
+                self.file.is_in_this_process()
             }
 
             fn granule(&self) -> usize {

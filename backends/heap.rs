@@ -5,7 +5,10 @@ use core::{alloc::Layout, fmt, ops::Range, ptr::NonNull};
 
 use allocator_api2::alloc::Global;
 
-use crate::{Allocator, BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind};
+use crate::{
+    Allocator, BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind,
+    dump::{self, Dumped},
+};
 
 /// The granule, and the alignment of the region.
 const PAGE: usize = 4096;
@@ -29,6 +32,7 @@ pub struct Heap<A: Allocator = Global> {
     layout: Layout,
     /// Whether the block is zeroed RAM from the global allocator. Of a parent nothing is known.
     global: bool,
+    dumped: Dumped,
     parent: A,
 }
 
@@ -50,7 +54,9 @@ impl Heap {
         // SAFETY: the block has `PAGE - 1` bytes to spare for this.
         let start = unsafe { block.add(block.addr().get().wrapping_neg() % PAGE) };
         let region = NonNull::slice_from_raw_parts(start, capacity);
-        Ok(Self { region, block, layout, global: true, parent: Global })
+        // SAFETY: the block stays with the store.
+        let dumped = unsafe { Dumped::new(region) };
+        Ok(Self { region, block, layout, global: true, dumped, parent: Global })
     }
 }
 
@@ -64,7 +70,7 @@ impl<A: Allocator> Heap<A> {
         let layout = layout(capacity, 0, 256)?;
         let block = parent.allocate(layout).map_err(|_| REFUSED)?.cast();
         let region = NonNull::slice_from_raw_parts(block, capacity);
-        Ok(Self { region, block, layout, global: false, parent })
+        Ok(Self { region, block, layout, global: false, dumped: Dumped::always(), parent })
     }
 }
 
@@ -99,7 +105,9 @@ unsafe impl<A: Allocator> BackingStore for Heap<A> {
         }
     }
 
-    unsafe fn commit(&self, _: Range<usize>) -> Result<Contents, Error> {
+    unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error> {
+        // SAFETY: the caller's contract covers the callee's.
+        unsafe { self.dumped.add(self.region, range) };
         Ok(if self.global { Contents::Zeroed } else { Contents::Unknown })
     }
 
@@ -116,6 +124,10 @@ impl<A: Allocator> fmt::Debug for Heap<A> {
 
 impl<A: Allocator> Drop for Heap<A> {
     fn drop(&mut self) {
+        if self.global {
+            // SAFETY: the block is still the store's.
+            unsafe { dump::set_dumped(self.region, true) };
+        }
         // SAFETY: the block came from this parent with this layout.
         unsafe { self.parent.deallocate(self.block, self.layout) }
     }

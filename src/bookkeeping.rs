@@ -3,6 +3,8 @@
 
 use core::ptr::NonNull;
 
+use crate::table::Discard;
+
 /// Private, zeroed memory for an arena's tables, as [`BackingStore::bookkeeping`] returns it.
 ///
 /// [`BackingStore::bookkeeping`]: crate::BackingStore::bookkeeping
@@ -13,6 +15,7 @@ pub struct Bookkeeping(Option<Owned>);
 struct Owned {
     memory: NonNull<[u8]>,
     release: unsafe fn(NonNull<[u8]>),
+    discard: Option<Discard>,
 }
 
 // SAFETY: the memory is owned, and `from_raw` requires that any thread may release it.
@@ -40,6 +43,8 @@ impl Bookkeeping {
         use allocator_api2::alloc::{Allocator, Global, Layout};
 
         unsafe fn release(memory: NonNull<[u8]>) {
+            // SAFETY: the memory is still the caller's.
+            unsafe { crate::dump::set_dumped(memory, true) };
             // SAFETY: this is the layout that `heap` allocated the memory with.
             unsafe {
                 let layout = Layout::from_size_align_unchecked(memory.len(), Bookkeeping::ALIGN);
@@ -54,7 +59,9 @@ impl Bookkeeping {
             "allocate bookkeeping",
             "the global allocator has no room for the arena's tables; choose a smaller capacity",
         ))?;
-        Ok(Self(Some(Owned { memory, release })))
+        // SAFETY: the memory is new, and `release` takes the advice back.
+        unsafe { crate::dump::set_dumped(memory, false) };
+        Ok(Self(Some(Owned { memory, release, discard: None })))
     }
 
     /// Takes over `memory`, and calls `release` with it when dropped.
@@ -64,18 +71,24 @@ impl Bookkeeping {
     /// `memory` is zeroed, aligned to 8, and valid for reads and writes until `release` is called.
     /// Nothing else accesses it. `release` may be called on any thread, after the store is gone.
     pub unsafe fn from_raw(memory: NonNull<[u8]>, release: unsafe fn(NonNull<[u8]>)) -> Self {
-        Self(Some(Owned { memory, release }))
+        Self(Some(Owned { memory, release, discard: None }))
     }
 
     /// The memory, or `None` if it is to be cut from the region.
     pub(crate) fn memory(&self) -> Option<NonNull<[u8]>> {
         self.0.as_ref().map(|owned| owned.memory)
     }
+
+    /// How to give back the RAM of a part of the memory, if that can be done.
+    pub(crate) fn discard(&self) -> Option<Discard> {
+        self.0.as_ref()?.discard
+    }
 }
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 impl Bookkeeping {
-    /// Maps `len` bytes that take RAM only where they are touched, as the Linux stores do.
+    /// Maps `len` bytes that take RAM only where they are touched, as the Linux stores do. An
+    /// arena gives that RAM back in `trim`.
     ///
     /// It never calls the global allocator.
     ///
@@ -94,9 +107,15 @@ impl Bookkeeping {
 
         use crate::sys::memory;
 
-        let pages = memory::map_private(core::ptr::null_mut(), len.max(1))?;
-        // SAFETY: a new private mapping is zeroed, aligned to a page and used by nothing else.
-        let bookkeeping = unsafe { Self::from_raw(pages, memory::unmap) };
+        // Advice on less than all of its pages would split the mapping in two.
+        let len = len.max(1).checked_next_multiple_of(memory::page_size()).unwrap_or(len);
+        let pages = memory::map_private(core::ptr::null_mut(), len)?;
+        // A new private mapping is zeroed, aligned to a page and used by nothing else.
+        let discard =
+            (residency == crate::sys::Residency::Lazy).then_some(memory::discard as Discard);
+        let bookkeeping = Self(Some(Owned { memory: pages, release: memory::unmap, discard }));
+        // SAFETY: the mapping is ours.
+        unsafe { crate::sys::dump::set_dumped(pages, false) };
         // Each table is touched at its front only, where a huge page would cost megabytes. A kernel
         // that refuses the advice has no huge pages.
         // SAFETY: the advice keeps the contents.

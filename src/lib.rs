@@ -19,6 +19,8 @@ mod buffer;
 ))]
 mod collection;
 mod commit;
+#[cfg(feature = "alloc")]
+mod dump;
 mod error;
 mod lock;
 mod place;

@@ -99,6 +99,13 @@ pub unsafe trait BackingStore {
         let _ = offset;
         None
     }
+
+    /// False in a forked child that has not inherited the region. There allocators refuse every
+    /// request and take no lock. They ask on every call, so the answer must be quick, and not panic.
+    #[inline]
+    fn is_in_this_process(&self) -> bool {
+        true
+    }
 }
 
 /// What a range holds when it has just been committed.
@@ -204,5 +211,10 @@ unsafe impl<S: BackingStore + ?Sized> BackingStore for alloc::boxed::Box<S> {
 
     fn device_address(&self, offset: usize) -> Option<u64> {
         (**self).device_address(offset)
+    }
+
+    #[inline]
+    fn is_in_this_process(&self) -> bool {
+        (**self).is_in_this_process()
     }
 }

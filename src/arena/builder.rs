@@ -21,14 +21,15 @@ use crate::{BackingStore, Error};
 #[must_use]
 pub struct Builder {
     pub(super) min_align: usize,
-    pub(super) retention: usize,
+    pub(super) retention: Option<usize>,
     pub(super) commit_limit: usize,
+    pub(super) record_sizes: bool,
 }
 
 impl Builder {
     /// The defaults: blocks aligned to at least 16, and no limits.
     pub const fn new() -> Self {
-        Self { min_align: 1, retention: usize::MAX, commit_limit: usize::MAX }
+        Self { min_align: 1, retention: None, commit_limit: usize::MAX, record_sizes: false }
     }
 
     /// Aligns every block that is not empty to at least `align` bytes, a power of two.
@@ -40,14 +41,41 @@ impl Builder {
     ///
     /// Only wholly free granules can be given back. Without this option they stay committed until
     /// [`trim`](Arena::trim), so that a steady workload makes no system calls.
+    ///
+    /// With any limit, a block of 4 MiB or more that has to move gives its old storage back while it
+    /// is copied.
     pub const fn retention(self, bytes: usize) -> Self {
-        Self { retention: bytes, ..self }
+        Self { retention: Some(bytes), ..self }
     }
 
     /// Fails allocations that would commit more than `bytes`, counted in the store's granules.
     /// [`set_commit_limit`](Arena::set_commit_limit) changes it later.
     pub const fn commit_limit(self, bytes: usize) -> Self {
         Self { commit_limit: bytes, ..self }
+    }
+
+    /// Keeps the size of each block in the tables, so that it can be freed or resized from its
+    /// pointer alone, as C's `free` and `realloc` do. Blocks still have no header.
+    ///
+    /// A block of over 1 KiB then takes about 28 bytes of tables, and is slower to allocate and free.
+    /// Where blocks are placed in a bitmap, that is twice as large.
+    ///
+    /// ```
+    /// use core::alloc::Layout;
+    /// use stowage::{Allocator, Builder, backends::Heap};
+    ///
+    /// let arena = Builder::new().record_sizes().build(Heap::new(1 << 20)?)?;
+    /// let block = arena.allocate(Layout::array::<f32>(1001)?)?.cast();
+    /// assert_eq!(arena.usable_size(block)?, 4016);
+    /// // SAFETY: the block is live, and is not used afterwards.
+    /// let block = unsafe { arena.resize_pointer(block, Layout::array::<f32>(10)?) }?;
+    /// // SAFETY: the same.
+    /// unsafe { arena.free_pointer(block) }?;
+    /// assert_eq!(arena.stats().live, 0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub const fn record_sizes(self) -> Self {
+        Self { record_sizes: true, ..self }
     }
 
     /// Makes an arena that threads can share.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     BackingStore, Capabilities, Contents, Error,
-    commit::{self, OVER_LIMIT, REENTERED},
+    commit::{self, FORKED, OVER_LIMIT, REENTERED},
     place::padding,
     region::Region,
     unwind::OnDrop,
@@ -168,7 +168,7 @@ impl<S: BackingStore> Bump<S> {
         let before = cursor | (align - 1);
         // Padding and size are at most isize::MAX together, so a sum that wraps is below the cursor.
         let last = before.wrapping_add(size);
-        if last < cursor || last > self.end.get() {
+        if last < cursor || last > self.end.get() || !self.store.is_in_this_process() {
             return None;
         }
         self.cursor.set(last);
@@ -197,6 +197,9 @@ impl<S: BackingStore> Bump<S> {
     #[cold]
     fn commit(&self, bytes: usize) -> Option<()> {
         let attempt = || {
+            if !self.store.is_in_this_process() {
+                return Err(FORKED);
+            }
             if bytes > self.region.len() - self.used() {
                 return Err(OUT_OF_SPACE);
             }

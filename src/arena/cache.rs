@@ -1,13 +1,12 @@
 //! A per-thread front for a shared arena.
 
-use core::{alloc::Layout, cell::UnsafeCell, fmt, ptr::NonNull};
+use core::{cell::UnsafeCell, fmt};
 
 use lock_api::RawMutex;
 
 use super::{
     Arena,
-    engine::Supplier,
-    raw::{Fill, RawAlloc},
+    engine::{Engine, Front, Supplier},
 };
 use crate::{
     BackingStore, DefaultLock,
@@ -65,8 +64,8 @@ impl<S: BackingStore, L: RawMutex> Arena<S, L> {
     #[inline]
     pub fn cache(&self) -> Cache<'_, S, L> {
         let engine = &self.engine;
-        let stacks =
-            CacheStacks(UnsafeCell::new(Stacks::new(CacheSlots::new(engine.stack_depth()))));
+        let slots = CacheSlots::new(engine.stack_depth());
+        let stacks = CacheStacks(UnsafeCell::new(Stacks::new(slots, engine.region().address())));
         Cache { arena: self, region: engine.region(), classes: engine.classes(), stacks }
     }
 }
@@ -79,69 +78,61 @@ impl<'a, S: BackingStore, L: RawMutex> Cache<'a, S, L> {
 
     /// Returns the free blocks that the cache holds to the arena.
     pub fn flush(&self) {
-        self.supplier().drain();
-    }
-
-    fn supplier(&self) -> Supplier<'_> {
-        self.arena.engine.supplier().through(&self.stacks)
-    }
-
-    /// Runs `attempt`, and again if it fails while the cache holds blocks that may be in the way.
-    #[inline]
-    fn retrying<R>(&self, attempt: impl Fn() -> Option<R>) -> Option<R> {
-        attempt().or_else(|| {
-            let held = self.stacks.with(|stacks| stacks.bytes());
-            self.flush();
-            if held > 0 { attempt() } else { None }
-        })
-    }
-
-    #[cold]
-    fn refill(&self, class: Class) -> Option<usize> {
-        self.retrying(|| self.supplier().small(class))
-    }
-
-    #[cold]
-    fn overflow(&self, class: Class, offset: usize) {
-        self.supplier().overflow(class, offset);
-    }
-
-    #[inline(never)]
-    fn alloc_run(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
-        self.retrying(|| self.arena.engine.alloc_run(layout, fill))
-    }
-}
-
-impl<S: BackingStore, L: RawMutex> RawAlloc for Cache<'_, S, L> {
-    #[inline]
-    fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
-        let Some(class) = self.classes.of(layout) else { return self.alloc_run(layout, fill) };
-        let offset = self.stacks.with(|stacks| stacks.pop(class)).or_else(|| self.refill(class))?;
-        // SAFETY: stacked blocks are committed, and this one is now the caller's.
-        Some(unsafe { fill.hand_out(self.region, offset, layout.size()) })
-    }
-
-    #[inline]
-    unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
-        let offset = self.region.take_back(block, layout.size());
-        let Some(class) = self.classes.of(layout) else {
-            return self.arena.engine.release_run(offset, layout.size());
-        };
-        if !self.stacks.with(|stacks| stacks.push(class, offset)) {
-            self.overflow(class, offset);
+        if self.arena.store().is_in_this_process() {
+            self.supplier().drain();
         }
     }
 
+    /// Makes a cache in a block of its own arena, without the 32 KiB of stack that moving one takes.
+    /// A failure is not recorded, since the program has not asked for this block.
+    #[cfg(all(feature = "std", feature = "linux", target_os = "linux"))]
+    pub(super) fn new_in(arena: &'a Arena<S, L>) -> Option<core::ptr::NonNull<Self>> {
+        let (engine, layout) = (&arena.engine, core::alloc::Layout::new::<Self>());
+        let block = engine.supplier().attempt(layout, super::raw::Fill::Zeros, None).ok()?;
+        let cache = block.cast::<Self>().as_ptr();
+        // SAFETY: the block is new and has the layout of a cache. Zeros are valid stacks.
+        unsafe {
+            (&raw mut (*cache).arena).write(arena);
+            (&raw mut (*cache).region).write(engine.region());
+            (&raw mut (*cache).classes).write(engine.classes());
+            (*cache).stacks.0.get_mut().reset(engine.region().address(), engine.stack_depth());
+        }
+        Some(block.cast())
+    }
+}
+
+impl<S: BackingStore, L: RawMutex> Front for Cache<'_, S, L> {
+    type Store = S;
+    type Lock = L;
+
+    #[inline(always)]
+    fn engine(&self) -> &Engine<S, L> {
+        &self.arena.engine
+    }
+
+    #[inline(always)]
+    fn region(&self) -> Region {
+        self.region
+    }
+
+    #[inline(always)]
+    fn classes(&self) -> Classes {
+        self.classes
+    }
+
+    #[inline(always)]
+    fn pop(&self, class: Class) -> Option<usize> {
+        self.stacks.with(|stacks| stacks.pop_address(class))
+    }
+
+    #[inline(always)]
+    fn push(&self, class: Class, address: usize) -> bool {
+        self.stacks.with(|stacks| stacks.push_address(class, address))
+    }
+
     #[inline]
-    unsafe fn resize_in_place(
-        &self,
-        block: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-        fill: Fill,
-    ) -> bool {
-        // SAFETY: the caller's contract is the same, and the block is the arena's.
-        unsafe { self.arena.engine.resize_in_place(block, old, new, fill) }
+    fn supplier(&self) -> Supplier<'_> {
+        self.arena.engine.supplier().through(&self.stacks)
     }
 }
 

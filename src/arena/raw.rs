@@ -73,23 +73,23 @@ pub(super) trait RawAlloc {
         new: Layout,
         fill: Fill,
     ) -> Option<NonNull<u8>> {
-        let kept = old.size().min(new.size());
-        let may_stay = kept != 0 && block.addr().get() & (new.align() - 1) == 0;
         // SAFETY: `may_stay` and the caller's contract make up the callee's.
-        let stay = || may_stay && unsafe { self.resize_in_place(block, old, new, fill) };
-        if stay() {
+        if may_stay(block, old, new) && unsafe { self.resize_in_place(block, old, new, fill) } {
             return Some(block);
         }
-        let Some(moved) = self.alloc(new, fill) else {
-            // The failed search has freed what it could, perhaps the block's neighbour.
-            return stay().then_some(block);
-        };
+        let (moved, kept) = (self.alloc(new, fill)?, old.size().min(new.size()));
         // SAFETY: both blocks are live, so they are distinct, and both hold `kept` bytes.
         unsafe { block.copy_to_nonoverlapping(moved, kept) };
         // SAFETY: the caller gives the old block up.
         unsafe { self.free(block, old) };
         Some(moved)
     }
+}
+
+/// Whether a block can be asked to [resize in place](RawAlloc::resize_in_place).
+#[inline]
+pub(super) fn may_stay(block: NonNull<u8>, old: Layout, new: Layout) -> bool {
+    old.size().min(new.size()) != 0 && block.addr().get() & (new.align() - 1) == 0
 }
 
 /// The block for an empty layout.

@@ -11,10 +11,11 @@ pub struct Stats {
     pub live: usize,
     /// What has storage reserved, in whole granules.
     pub committed: usize,
-    /// The largest block of alignment 1 that is sure to fit, storage permitting.
+    /// The largest block of alignment 1 that is sure to fit, storage permitting. Among very
+    /// many free ranges of nearly that size, one may be up to 3% larger.
     pub largest_free: usize,
-    /// The most memory that the allocator's tables can have touched so far. For tables inside the
-    /// region, what they take from it.
+    /// The most memory that the allocator's tables can have touched, less what `trim` has given back.
+    /// For tables inside the region, what they take from it.
     pub bookkeeping: usize,
     /// A capacity in which the same calls succeed again, on the same kind of store.
     ///
@@ -22,6 +23,7 @@ pub struct Stats {
     /// blocks in three ways, for capacities up to 16 KiB, up to 256 KiB and above, and the figure
     /// stays within the arena's own range. A block can need more padding in the second run if it is
     /// aligned above a page, or above 64 bytes in a [`Slice`](crate::backends::Slice) of up to
-    /// 256 KiB.
+    /// 256 KiB. Once a `Slice` has run so full that its tables had to make room, the figure is its
+    /// whole capacity.
     pub needed_capacity: usize,
 }

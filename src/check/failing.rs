@@ -207,4 +207,9 @@ unsafe impl<S: BackingStore> BackingStore for Failing<S> {
     fn device_address(&self, offset: usize) -> Option<u64> {
         self.inner.device_address(offset)
     }
+
+    #[inline]
+    fn is_in_this_process(&self) -> bool {
+        self.inner.is_in_this_process()
+    }
 }

@@ -8,15 +8,16 @@ use core::ops::Range;
 use super::OVER_LIMIT;
 use crate::{
     Contents, Error,
-    table::{Bits, Cutter},
+    table::{Bits, Cutter, Shape},
 };
+
+/// The granules by which one call may move the settled mark.
+const SETTLING_STEP: usize = 4096;
 
 /// All ranges are of bytes. A *hole* is a stretch of granules that are not committed.
 pub(crate) struct Commits {
     /// Set for each granule that is committed.
     granules: Bits,
-    /// No granule from here on has ever been committed, so searches of a huge region stop early.
-    ceiling: usize,
     /// The logarithm of the granule.
     shift: u32,
     /// The region's length. The last granule may be short.
@@ -26,6 +27,8 @@ pub(crate) struct Commits {
     limit: usize,
     /// The committed bytes that may stay free.
     retention: usize,
+    /// With fewer live bytes than this there is a surplus.
+    least_live: usize,
     /// Committed bytes that are zero and have never been handed out.
     zeros: Range<usize>,
     /// The end of the highest block so far.
@@ -45,20 +48,20 @@ pub(crate) struct Claim {
 }
 
 impl Commits {
-    pub(crate) const fn table_bytes(len: usize, granule: usize) -> usize {
-        Bits::table_bytes(len.div_ceil(granule))
+    pub(crate) const fn table_bytes(len: usize, granule: usize, shape: Shape) -> usize {
+        Bits::table_bytes(len.div_ceil(granule), shape)
     }
 
     /// Nothing is committed, and there are no limits.
-    pub(crate) fn new(cutter: &mut Cutter, len: usize, granule: usize) -> Self {
+    pub(crate) fn new(cutter: &mut Cutter, len: usize, granule: usize, shape: Shape) -> Self {
         Self {
-            granules: Bits::new(cutter, len.div_ceil(granule)),
-            ceiling: 0,
+            granules: Bits::new(cutter, len.div_ceil(granule), shape),
             shift: granule.ilog2(),
             len,
             committed: 0,
             limit: usize::MAX,
             retention: usize::MAX,
+            least_live: 0,
             zeros: 0..0,
             reach: 0,
             settled: 0,
@@ -84,12 +87,25 @@ impl Commits {
 
     pub(crate) fn set_retention(&mut self, bytes: usize) {
         self.retention = bytes;
+        self.set_committed(self.committed);
+    }
+
+    pub(crate) fn has_retention(&self) -> bool {
+        self.retention != usize::MAX
+    }
+
+    fn set_committed(&mut self, bytes: usize) {
+        (self.committed, self.least_live) = (bytes, bytes.saturating_sub(self.retention));
+    }
+
+    #[inline]
+    pub(crate) fn has_surplus(&self, live: usize) -> bool {
+        live < self.least_live
     }
 
     /// The bytes to give back to keep to the retention limit, while `live` bytes are in use.
-    #[inline]
     pub(crate) fn surplus(&self, live: usize) -> usize {
-        match self.committed.saturating_sub(live).saturating_sub(self.retention) {
+        match self.least_live.saturating_sub(live) {
             // The bytes of a short last granule would otherwise stay.
             1.. if self.retention == 0 => usize::MAX,
             surplus => surplus,
@@ -111,14 +127,15 @@ impl Commits {
         (!range.is_empty()).then(|| self.bytes_of(hole))
     }
 
+    /// The holes in the granules that `range` touches.
+    pub(crate) fn holes(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let end = range.end;
+        core::iter::successors(self.first_hole(range), move |last| self.first_hole(last.end..end))
+    }
+
     /// The bytes that must be committed before `range` can be used.
-    fn missing(&self, mut range: Range<usize>) -> usize {
-        let mut bytes = 0;
-        while let Some(hole) = self.first_hole(range.clone()) {
-            bytes += hole.len();
-            range.start = hole.end;
-        }
-        bytes
+    fn missing(&self, range: Range<usize>) -> usize {
+        self.holes(range).map(|hole| hole.len()).sum()
     }
 
     /// Refuses a block whose holes would take the committed bytes past the limit.
@@ -131,34 +148,35 @@ impl Commits {
         }
     }
 
-    /// The first stretch of committed granules that lie wholly in `range`.
-    pub(crate) fn first_within(&self, range: Range<usize>) -> Option<Range<usize>> {
+    /// The last committed granules in a row that lie wholly in `range`: as many as hold `bytes`, or
+    /// else the whole stretch.
+    pub(crate) fn last_within(&self, range: Range<usize>, bytes: usize) -> Option<Range<usize>> {
+        let first = range.start.div_ceil(1 << self.shift);
         let end =
             if range.end == self.len { self.touched(&range).end } else { range.end >> self.shift };
-        let end = end.min(self.ceiling);
-        let stretch = self.granules.stretch(range.start.div_ceil(1 << self.shift)..end, true)?;
-        Some(self.bytes_of(stretch))
+        let end = self.granules.find_back(first..end, true);
+        if end == first || bytes == 0 {
+            return None;
+        }
+        let lowest = self.bytes_of(first..end).end.saturating_sub(bytes) >> self.shift;
+        Some(self.bytes_of(self.granules.find_back(first.max(lowest)..end, false)..end))
     }
 
     /// Records that the whole granules of `range` are committed.
     pub(crate) fn add(&mut self, range: Range<usize>, contents: Contents) {
-        let granules = self.touched(&range);
-        self.ceiling = self.ceiling.max(granules.end);
-        self.granules.fill(granules, true);
-        self.committed += range.len();
+        self.granules.fill(self.touched(&range), true);
+        self.set_committed(self.committed + range.len());
         if contents == Contents::Zeroed {
             self.zeros = range;
         }
     }
 
-    /// Records as uncommitted enough granules to hold `bytes`, or else all, from the end of the first
-    /// committed stretch in `free`. Returns them, for the store to decommit.
+    /// Records the granules of [`last_within`](Self::last_within) as uncommitted, and returns them
+    /// for the store to decommit.
     pub(crate) fn remove(&mut self, free: Range<usize>, bytes: usize) -> Option<Range<usize>> {
-        let Range { start, end } = self.first_within(free).filter(|_| bytes > 0)?;
-        let granules = self.touched(&(start.max(end.saturating_sub(bytes))..end));
-        let range = self.bytes_of(granules.clone());
-        self.granules.fill(granules, false);
-        self.committed -= range.len();
+        let range = self.last_within(free, bytes)?;
+        self.granules.fill(self.touched(&range), false);
+        self.set_committed(self.committed - range.len());
         self.settled = self.settled.min(range.start);
         self.take_zeros(range.clone());
         Some(range)
@@ -197,7 +215,9 @@ impl Commits {
         self.reach = self.reach.max(block.end);
         let zeros = self.take_zeros(block);
         let end = if self.zeros.is_empty() { self.reach } else { self.reach.min(self.zeros.start) };
-        let hole = self.granules.find(self.touched(&(self.settled..end)), false);
+        let ahead = self.touched(&(self.settled..end));
+        let hole =
+            self.granules.find(ahead.start..ahead.end.min(ahead.start + SETTLING_STEP), false);
         self.settled = end.min(hole << self.shift);
         zeros
     }
@@ -215,8 +235,10 @@ impl Commits {
     #[cfg(feature = "check")]
     pub(crate) fn verify(&self) -> crate::table::Verdict {
         use crate::table::ensure;
-        let end = self.len.min(self.ceiling << self.shift);
-        ensure(self.committed == end - self.missing(0..end), "the committed count is wrong")?;
+        ensure(
+            self.committed == self.len - self.missing(0..self.len),
+            "the committed count is wrong",
+        )?;
         ensure(self.settled <= self.reach && self.reach <= self.len, "the marks are out of order")?;
         ensure(self.first_hole(0..self.settled).is_none(), "there is a hole in settled memory")?;
         ensure(self.first_hole(self.zeros.clone()).is_none(), "known zeros are in a hole")?;

@@ -20,3 +20,9 @@ pub(crate) const REENTERED: Error = Error::new(
     "call the store",
     "the store called back into its own allocator, which needs the store",
 );
+
+pub(crate) const FORKED: Error = Error::new(
+    ErrorKind::Forked,
+    "use an allocator",
+    "the store belongs to the parent process; make a new one after fork",
+);

@@ -11,7 +11,7 @@ mod space;
 mod stacks;
 
 pub(crate) use classes::{Class, Classes};
-pub(crate) use space::{FreeRun, Method, Search, Space, Walk};
+pub(crate) use space::{Dimensions, FreeRun, Method, Search, Space, Walk};
 pub(crate) use stacks::{CacheSlots, MAX_DEPTH, Slots, Stacks};
 
 /// The bytes from `address` up to the next multiple of `align`, a power of two.

@@ -5,7 +5,7 @@
 
 use core::ops::{Deref, DerefMut};
 
-use super::{Class, Space, classes::CLASSES};
+use super::{Class, FreeRun, Space, classes::CLASSES};
 use crate::table::{Cutter, Table, table_bytes};
 
 pub(crate) const MAX_DEPTH: usize = 64;
@@ -57,7 +57,8 @@ impl DerefMut for CacheSlots {
     }
 }
 
-/// A stack of offsets for each class.
+/// A stack of blocks for each class. It holds their addresses, which spares the fast paths the step
+/// to and from an offset.
 ///
 /// The stacks are interleaved: level `n` of a class is slot `n * CLASSES + class`. So one bounds
 /// check finds an empty or a full stack, and shallow stacks touch few pages.
@@ -65,6 +66,8 @@ pub(crate) struct Stacks<M> {
     /// Each class's first unused slot.
     tops: [u32; CLASSES],
     slots: M,
+    /// The address of offset 0.
+    base: usize,
 }
 
 impl Stacks<Table<usize>> {
@@ -72,33 +75,56 @@ impl Stacks<Table<usize>> {
         table_bytes::<usize>(CLASSES * depth)
     }
 
-    pub(crate) fn cut(cutter: &mut Cutter, depth: usize) -> Self {
-        Self::new(cutter.cut(CLASSES * depth))
+    pub(crate) fn cut(cutter: &mut Cutter, base: usize, depth: usize) -> Self {
+        Self::new(cutter.cut(CLASSES * depth), base)
+    }
+
+    /// Makes empty stacks shallower. They then use only the front of their table.
+    pub(crate) fn set_depth(&mut self, depth: usize) {
+        self.slots.set_len(CLASSES * depth);
+    }
+}
+
+impl Stacks<CacheSlots> {
+    /// Makes empty stacks out of any others. All zeros are valid ones to start from.
+    #[cfg(all(feature = "std", feature = "linux", target_os = "linux"))]
+    pub(crate) fn reset(&mut self, base: usize, depth: usize) {
+        self.base = base;
+        self.tops = core::array::from_fn(|class| class as u32);
+        self.slots.end = CLASSES * depth;
     }
 }
 
 impl<M: Slots> Stacks<M> {
     #[inline]
-    pub(crate) fn new(slots: M) -> Self {
-        Self { tops: core::array::from_fn(|class| class as u32), slots }
+    pub(crate) fn new(slots: M, base: usize) -> Self {
+        Self { tops: core::array::from_fn(|class| class as u32), slots, base }
+    }
+
+    pub(crate) fn pop(&mut self, class: Class) -> Option<usize> {
+        Some(self.pop_address(class)? - self.base)
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self, class: Class) -> Option<usize> {
+    pub(crate) fn pop_address(&mut self, class: Class) -> Option<usize> {
         let top = self.tops[class.index()].wrapping_sub(CLASSES as u32);
-        let offset = *self.slots.get(top as usize)?;
+        let address = *self.slots.get(top as usize)?;
         self.tops[class.index()] = top;
-        Some(offset)
+        Some(address)
     }
 
     /// Returns whether there was room.
-    #[inline]
     pub(crate) fn push(&mut self, class: Class, offset: usize) -> bool {
+        self.push_address(class, self.base + offset)
+    }
+
+    #[inline]
+    pub(crate) fn push_address(&mut self, class: Class, address: usize) -> bool {
         let top = self.tops[class.index()];
         if top as usize >= self.slots.end() {
             return false;
         }
-        self.slots[top as usize] = offset;
+        self.slots[top as usize] = address;
         self.tops[class.index()] = top + CLASSES as u32;
         true
     }
@@ -113,7 +139,8 @@ impl<M: Slots> Stacks<M> {
         self.pop(class).or_else(|| {
             let batch = self.batch();
             let slots = self.slots[class.index()..].iter_mut().step_by(CLASSES).take(batch);
-            self.tops[class.index()] += (space.take_small(class, slots) * CLASSES) as u32;
+            self.tops[class.index()] +=
+                (space.take_small(class, self.base, slots) * CLASSES) as u32;
             self.pop(class)
         })
     }
@@ -122,48 +149,51 @@ impl<M: Slots> Stacks<M> {
         self.tops[class.index()] as usize >= self.slots.end()
     }
 
-    /// Passes the blocks in the upper half of a stack to `release`, until that returns something.
+    /// Frees the blocks in the upper half of a stack. `stop` is as for [`Space::release_small`].
     #[inline]
     pub(crate) fn halve<R>(
         &mut self,
         class: Class,
-        release: impl FnMut(usize) -> Option<R>,
+        space: &mut Space,
+        stop: impl Fn(&Space, FreeRun) -> Option<R>,
     ) -> Option<R> {
-        self.spill(class, self.batch(), release)
+        self.spill(class, self.batch(), space, stop)
     }
 
-    /// Passes every block to `release`, until that returns something.
+    /// As [`halve`](Self::halve), for every block of every stack.
     pub(crate) fn drain<R>(
         &mut self,
-        mut release: impl FnMut(Class, usize) -> Option<R>,
+        space: &mut Space,
+        stop: impl Fn(&Space, FreeRun) -> Option<R> + Copy,
     ) -> Option<R> {
-        Class::all().find_map(|class| self.spill(class, 0, |offset| release(class, offset)))
+        Class::all().find_map(|class| self.spill(class, 0, space, stop))
     }
 
-    /// Passes the blocks from level `keep` upwards to `release`, until that returns something.
+    /// Frees the blocks from level `keep` upwards.
     #[inline]
     fn spill<R>(
         &mut self,
         class: Class,
         keep: usize,
-        mut release: impl FnMut(usize) -> Option<R>,
+        space: &mut Space,
+        stop: impl Fn(&Space, FreeRun) -> Option<R>,
     ) -> Option<R> {
-        let (top, slots) = (self.tops[class.index()] as usize, &mut *self.slots);
-        let mut end = top.min(keep * CLASSES + class.index());
-        let mut above = (end..top).step_by(CLASSES);
-        let stop = above.find_map(|slot| release(slots[slot]));
-        for slot in above {
-            slots[end] = slots[slot];
-            end += CLASSES;
+        let (len, slots) = (self.len(class), &mut *self.slots);
+        if len <= keep {
+            return None;
         }
-        self.tops[class.index()] = end as u32;
-        stop
+        let slot = |level| level * CLASSES + class.index();
+        let blocks = (keep..len).map(|level| slots[slot(level)] - self.base);
+        let (freed, stopped) = space.release_small(class, blocks, stop);
+        (keep + freed..len).for_each(|level| slots[slot(level - freed)] = slots[slot(level)]);
+        self.tops[class.index()] = slot(len - freed) as u32;
+        stopped
     }
 
     /// Moves one batch to `other`, if this stack has that many blocks and the other has room.
     pub(crate) fn pass_batch(&mut self, class: Class, other: &mut Stacks<impl Slots>) {
-        let batch = self.batch();
-        if self.len(class) >= batch && other.len(class) <= batch {
+        let batch = self.batch().min(other.batch());
+        if batch > 0 && self.len(class) >= batch && other.len(class) <= batch {
             let stride = batch * CLASSES;
             self.tops[class.index()] -= stride as u32;
             let from = self.slots[self.tops[class.index()] as usize..].iter().step_by(CLASSES);
@@ -178,11 +208,23 @@ impl<M: Slots> Stacks<M> {
     }
 
     /// Every stacked block.
-    #[cfg(feature = "check")]
     pub(crate) fn blocks(&self) -> impl Iterator<Item = (Class, usize)> {
         Class::all().flat_map(move |class| {
             (0..self.len(class))
-                .map(move |level| (class, self.slots[level * CLASSES + class.index()]))
+                .map(move |level| (class, self.slots[level * CLASSES + class.index()] - self.base))
+        })
+    }
+
+    /// Whether some stack has a block twice.
+    #[cfg(feature = "check")]
+    pub(crate) fn has_twins(&self) -> bool {
+        Class::all().any(|class| {
+            let mut sorted = [0; MAX_DEPTH];
+            let sorted = &mut sorted[..self.len(class)];
+            let slots = self.slots.iter().skip(class.index()).step_by(CLASSES);
+            sorted.iter_mut().zip(slots).for_each(|(to, from)| *to = *from);
+            sorted.sort_unstable();
+            sorted.windows(2).any(|pair| pair[0] == pair[1])
         })
     }
 

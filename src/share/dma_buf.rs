@@ -273,6 +273,11 @@ unsafe impl BackingStore for DmaStore {
     fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
         Bookkeeping::mapped(len)
     }
+
+    #[inline]
+    fn is_in_this_process(&self) -> bool {
+        self.0.0.mapping.is_in_this_process()
+    }
 }
 
 // SAFETY: the span is what is mapped, and the store is always exposed.

@@ -120,6 +120,11 @@ unsafe impl<S: BackingStore, D: Driver> BackingStore for Registered<S, D> {
     fn device_address(&self, offset: usize) -> Option<u64> {
         self.device_start.checked_add(offset as u64).filter(|_| offset < self.region().len())
     }
+
+    #[inline]
+    fn is_in_this_process(&self) -> bool {
+        self.store.is_in_this_process()
+    }
 }
 
 // SAFETY: the region is the inner store's, and this one is always exposed.

@@ -137,6 +137,12 @@ impl Mapping {
         self.fd
     }
 
+    /// A quick [`check_process`](Self::check_process), which makes no system call.
+    #[inline]
+    pub(crate) fn is_in_this_process(&self) -> bool {
+        self.addresses.owner.as_ref().is_none_or(Process::has_this_memory)
+    }
+
     /// Fails in a forked child, unless the mapping is read-only.
     pub(crate) fn check_process(&self, operation: &'static str) -> Result<(), Error> {
         let cause = "the store belongs to the parent process; make a new one after fork";

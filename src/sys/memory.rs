@@ -3,6 +3,7 @@
 
 use core::{
     ffi::c_void,
+    ops::Range,
     ptr::{self, NonNull},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
@@ -94,6 +95,31 @@ pub(crate) fn aligned_hint(len: usize) -> *mut c_void {
             ptr::without_provenance_mut(room.addr().get().next_multiple_of(HUGE_PAGE))
         }
         _ => ptr::null_mut(),
+    }
+}
+
+/// # Safety
+///
+/// `range` lies in `memory`, which is mapped.
+pub(crate) unsafe fn part(memory: NonNull<[u8]>, range: Range<usize>) -> NonNull<[u8]> {
+    // SAFETY: the caller's contract is the same.
+    NonNull::slice_from_raw_parts(unsafe { memory.cast::<u8>().add(range.start) }, range.len())
+}
+
+/// The pages that lie wholly in `memory`, if any do.
+pub(crate) fn whole_pages(memory: NonNull<[u8]>) -> Option<NonNull<[u8]>> {
+    let lead = memory.addr().get().wrapping_neg() % page_size();
+    let len = memory.len().checked_sub(lead)? / page_size() * page_size();
+    let start = NonNull::new(memory.cast::<u8>().as_ptr().wrapping_add(lead))?;
+    (len > 0).then(|| NonNull::slice_from_raw_parts(start, len))
+}
+
+/// Gives back the RAM of the whole pages of some private memory, which then read as zeros. If the
+/// kernel refuses, they stay as they are.
+pub(crate) fn discard(bytes: &mut [u8]) {
+    if let Some(pages) = whole_pages(bytes.into()) {
+        // SAFETY: the pages are borrowed exclusively, and any bytes are valid in them.
+        let _ = unsafe { advise(pages, Advice::LinuxDontNeed) };
     }
 }
 

@@ -1,8 +1,9 @@
 //! What the crate asks of Linux: files, mappings, advice, paths, fork and futexes.
 //!
-//! Nothing here needs `std`, libc or a global allocator.
+//! Only `libc` and `pthread` need `std` or libc, and nothing needs a global allocator.
 
 pub(crate) mod dma;
+pub(crate) mod dump;
 mod errno;
 pub(crate) mod file;
 mod filesystem;
@@ -14,6 +15,8 @@ pub(crate) mod memory;
 mod paging;
 pub(crate) mod path;
 mod process;
+#[cfg(feature = "std")]
+pub(crate) mod pthread;
 mod residency;
 pub(crate) mod short_path;
 pub(crate) mod unnamed;

@@ -7,7 +7,10 @@
 
 use core::{
     ptr,
-    sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst},
+    sync::atomic::{
+        AtomicPtr, AtomicUsize,
+        Ordering::{Relaxed, SeqCst},
+    },
 };
 
 use rustix::{
@@ -39,7 +42,14 @@ impl Process {
     }
 
     pub(crate) fn is_current(&self) -> bool {
-        self.slot.load(SeqCst) == self.generation && self.id == getpid()
+        self.has_this_memory() && self.id == getpid()
+    }
+
+    /// As `is_current`, in one load. Before Linux 4.14 it is also true in a child.
+    #[inline]
+    pub(crate) fn has_this_memory(&self) -> bool {
+        // The number was set before this value was made, and changes only in a child.
+        self.slot.load(Relaxed) == self.generation
     }
 }
 

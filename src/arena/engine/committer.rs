@@ -4,7 +4,7 @@
 //! from after its commit until before its decommit. So a thread that places a block in one that is
 //! on its way in or out sees a hole, and waits at the gate.
 
-use core::ops::Range;
+use core::{ops::Range, ptr::NonNull};
 
 use super::{
     Fill, Ledger, Surplus,
@@ -12,11 +12,14 @@ use super::{
 };
 use crate::{
     BackingStore, Capabilities, Contents, Error,
-    commit::{self, Claim},
+    commit::{self, Claim, FORKED},
     place::Walk,
     region::Region,
     unwind::{contain, no_unwind},
 };
+
+/// The bytes of a moving block that are copied before their old storage is given back.
+pub(super) const MOVE_STEP: usize = 2 << 20;
 
 /// An arena's store and locks, without their types.
 #[derive(Clone, Copy)]
@@ -43,6 +46,11 @@ impl<'a> Committer<'a> {
 
     pub(super) fn region(&self) -> Region {
         self.region
+    }
+
+    /// Fails in a forked child that has no region. Its locks may be held by threads that it lacks.
+    pub(in crate::arena) fn check_process(&self) -> Result<(), Error> {
+        if self.store.is_in_this_process() { Ok(()) } else { Err(FORKED) }
     }
 
     /// Commits the holes in a placed `block`, and fills it.
@@ -85,14 +93,53 @@ impl<'a> Committer<'a> {
         }
     }
 
-    /// Gives back all the storage that it can, and returns how many bytes that was.
+    /// Gives back all the storage that it can, and returns how many bytes that was. Then it does the
+    /// same for the RAM of the tables.
     pub(in crate::arena) fn trim(&self) -> Result<usize, Error> {
+        self.check_process()?;
+        let released = self.decommit_idle()?;
+        // Nodes move, which would mislead another thread's walk over the free runs.
+        let _gate = self.locks.enter_store()?;
+        self.locked(Ledger::shrink_tables);
+        Ok(released)
+    }
+
+    /// Decommits every granule that is wholly free, and returns how many bytes that was.
+    pub(super) fn decommit_idle(&self) -> Result<usize, Error> {
         let mut walk = self.locked(|ledger| {
-            // Any surplus goes with the rest.
-            while ledger.drain(None).is_some() {}
+            ledger.empty_stacks();
             Walk::new(ledger.commits().granule())
         });
         self.decommit(&mut |ledger| ledger.take_idle(&mut walk))
+    }
+
+    /// Copies a block that has no class to `target`, and frees it. Its storage goes back as the copy
+    /// proceeds, so that RAM never holds both.
+    ///
+    /// # Safety
+    ///
+    /// The caller gives up `block`, and owns as many bytes at `target`. Both are committed.
+    pub(super) unsafe fn move_out(&self, block: Range<usize>, target: NonNull<u8>) {
+        // Once a part is gone, a collection that a panic dropped would read it.
+        no_unwind(|| {
+            let mut done = block.start;
+            while done < block.end {
+                let end = block.end.min((done + 1).next_multiple_of(MOVE_STEP));
+                // SAFETY: this part of the block has not been decommitted yet, and lies as far into
+                // the block as the place that it is copied to lies into the target.
+                unsafe {
+                    let to = target.add(done - block.start);
+                    self.region.pointer(done).copy_to_nonoverlapping(to, end - done);
+                }
+                self.region.poison(done..end);
+                let copied = block.start..end;
+                contain(|| {
+                    self.decommit(&mut |ledger| ledger.commits().remove(copied.clone(), usize::MAX))
+                });
+                done = end;
+            }
+            self.shed(self.locked(|ledger| ledger.release(block.start, block.len())));
+        });
     }
 
     /// Decommits the granules that `take` removes from the ledger, until it finds no more.
@@ -109,7 +156,7 @@ impl<'a> Committer<'a> {
             let restore =
                 |ledger: &mut Ledger| ledger.commits().add(granules.clone(), Contents::Unknown);
             let restore = || no_unwind(|| self.locked(restore));
-            // SAFETY: these granules were committed and free. A block placed in them since then is
+            // SAFETY: these granules were committed and not in use. A block placed in them since then is
             // not used before its thread gets the gate, which is held.
             unsafe { commit::decommit(self.store, self.region, granules.clone(), restore) }?;
             released += granules.len();

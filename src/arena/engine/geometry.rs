@@ -2,6 +2,13 @@
 //!
 //! There are three tiers. Within one, the same requests get the same places whatever the capacity,
 //! which is what lets an arena name a capacity that suffices.
+//!
+//! Tables that lie inside the region come first, with those that can be done without at their end:
+//!
+//! ```text
+//! | commits | bitmap or indexes | stacks | nodes | padding | blocks ...        at first
+//! | commits | bitmap | shallow stacks | blocks ...                             when room has run out
+//! ```
 
 use core::{ops::Range, ptr::NonNull};
 
@@ -9,9 +16,9 @@ use super::Ledger;
 use crate::{
     BackingStore, Bookkeeping, Builder, Capabilities, Contents, Error,
     commit::{self, Commits},
-    place::{Classes, MAX_DEPTH, Method, Space, Stacks, padding},
+    place::{Classes, Dimensions, MAX_DEPTH, Method, Space, Stacks, padding},
     region::Region,
-    table::Cutter,
+    table::{Cutter, Shape},
 };
 
 /// Units are numbered in 32 bits.
@@ -29,12 +36,24 @@ const SMALL: Tier = Tier { min_capacity: (16 << 10) + 1, method: Method::Bitmap,
 const LARGE: Tier =
     Tier { min_capacity: (256 << 10) + 1, method: Method::Runs, stack_depth: MAX_DEPTH };
 
+/// The alignment of the first block in a bitmap that follows its tables.
+const BITMAP_ALIGN: usize = 64;
+
+/// A way to divide a region that holds its own tables, which leaves more to blocks.
+pub(super) struct Division {
+    pub(super) stack_depth: usize,
+    pub(super) blocks: Range<usize>,
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Geometry {
     tier: Tier,
     region: Region,
     granule: usize,
     /// Whether the tables are at the front of the region.
     inside: bool,
+    /// Whether the size of each block is recorded.
+    records: bool,
 }
 
 impl Geometry {
@@ -56,13 +75,15 @@ impl Geometry {
             return Err(refusal("the capacity is over 1 TiB"));
         }
         let tier = [LARGE, SMALL].into_iter().find(|tier| region.len() >= tier.min_capacity);
-        let mut geometry =
-            Self { tier: tier.unwrap_or(TINY), region, granule, inside: false }.checked()?;
+        let (tier, records) = (tier.unwrap_or(TINY), options.record_sizes);
+        let mut geometry = Self { tier, region, granule, inside: false, records }.checked()?;
         let tables = store.bookkeeping(geometry.table_bytes())?;
         let capabilities = store.capabilities();
         let mut committed = 0;
         let memory = match tables.memory() {
-            Some(memory) if memory.len() >= geometry.table_bytes() => memory,
+            Some(memory) if memory.len() >= geometry.table_bytes() => {
+                NonNull::slice_from_raw_parts(memory.cast(), geometry.table_bytes())
+            }
             Some(_) => return Err(refusal("the store gave too little bookkeeping memory")),
             None if capabilities.contains(Capabilities::PRIVATE) => {
                 geometry = Self { inside: true, ..geometry }.checked()?;
@@ -77,16 +98,18 @@ impl Geometry {
         };
         // SAFETY: the memory is zeroed and aligned, the caller keeps it, and no block is placed on it.
         let cutter = &mut unsafe { Cutter::new(memory) };
-        let stacks = Stacks::cut(cutter, geometry.stack_depth());
-        let mut commits = Commits::new(cutter, region.len(), granule);
+        let (method, dimensions) = (tier.method, geometry.dimensions(region.len()));
+        let spent = &mut cutter.split_off(method.spent_bytes(dimensions));
+        let mut commits = Commits::new(cutter, region.len(), granule, geometry.commit_shape());
         commits.add(0..committed, Contents::Unknown);
         commits.set_limit(options.commit_limit);
         if capabilities.contains(Capabilities::DECOMMIT) {
-            commits.set_retention(options.retention);
+            commits.set_retention(options.retention.unwrap_or(usize::MAX));
         }
-        let blocks = geometry.origin()..geometry.origin() + geometry.room(region.len());
-        let space = Space::new(cutter, geometry.tier.method, region.address(), blocks);
-        Ok((geometry, Ledger::new(stacks, space, commits), tables))
+        let blocks = geometry.blocks();
+        let space = Space::new([cutter, spent], method, dimensions, region.address(), blocks);
+        let stacks = Stacks::cut(cutter, region.address(), tier.stack_depth);
+        Ok((geometry, Ledger::new(stacks, space, commits, tables.discard()), tables))
     }
 
     fn checked(self) -> Result<Self, Error> {
@@ -108,7 +131,7 @@ impl Geometry {
         self.region.len()
     }
 
-    fn tables_inside(&self) -> Range<usize> {
+    pub(super) fn tables_inside(&self) -> Range<usize> {
         let start = padding(self.address(), Bookkeeping::ALIGN);
         start..start + self.table_bytes()
     }
@@ -119,12 +142,29 @@ impl Geometry {
     }
 
     fn table_bytes_for(&self, capacity: usize) -> usize {
-        let space = self.tier.method.table_bytes(capacity);
-        space + self.stack_bytes() + Commits::table_bytes(capacity, self.granule)
+        let spent = self.tier.method.spent_bytes(self.dimensions(capacity));
+        self.kept_bytes(capacity, self.tier.stack_depth) + spent
     }
 
-    fn stack_bytes(&self) -> usize {
-        Stacks::table_bytes(self.tier.stack_depth)
+    /// The bytes of the tables that cannot be done without, with stacks of `depth`.
+    fn kept_bytes(&self, capacity: usize, depth: usize) -> usize {
+        let commits = Commits::table_bytes(capacity, self.granule, self.commit_shape());
+        commits
+            + self.tier.method.kept_bytes(self.dimensions(capacity))
+            + Stacks::table_bytes(depth)
+    }
+
+    fn dimensions(&self, capacity: usize) -> Dimensions {
+        let small = self.inside && self.tier.method == Method::Bitmap;
+        let len = if small { capacity.saturating_sub(self.worst_padding()) } else { capacity };
+        Dimensions { len, records: self.records }
+    }
+
+    /// A store is never asked for more memory than the first release asked for. That leaves no room
+    /// for a tree in a small region, which needs none, or over very fine granules.
+    fn commit_shape(&self) -> Shape {
+        let has_room = self.tier.method == Method::Runs && self.granule >= Method::Runs.unit();
+        if has_room { Shape::Tree } else { Shape::Flat }
     }
 
     /// The alignment of the first block. After tables it is generous, so that placement does not
@@ -133,8 +173,12 @@ impl Geometry {
         match self.tier.method {
             method if !self.inside => method.unit(),
             Method::Runs => 4096,
-            Method::Bitmap => 64,
+            Method::Bitmap => BITMAP_ALIGN,
         }
+    }
+
+    fn worst_padding(&self) -> usize {
+        Bookkeeping::ALIGN + self.origin_align()
     }
 
     /// The offset of the first block.
@@ -145,13 +189,60 @@ impl Geometry {
 
     /// The bytes that a region of `capacity` leaves for blocks.
     fn room(&self, capacity: usize) -> usize {
-        let worst_padding = Bookkeeping::ALIGN + self.origin_align();
         let taken = if self.inside {
-            self.table_bytes_for(capacity) + worst_padding
+            self.table_bytes_for(capacity) + self.worst_padding()
         } else {
             self.origin()
         };
         capacity.saturating_sub(taken)
+    }
+
+    /// Where blocks are placed at first.
+    pub(super) fn blocks(&self) -> Range<usize> {
+        self.origin()..self.origin() + self.room(self.capacity())
+    }
+
+    /// The depth of the stacks after packing. They take under 1/256 of the region.
+    fn packed_depth(&self) -> usize {
+        ((self.capacity() - 1) / (128 << 10)).min(MAX_DEPTH)
+    }
+
+    /// The division after runs are packed. It extends the first one downwards by an amount that does
+    /// not depend on where the region lies.
+    pub(super) fn packed(&self) -> Option<Division> {
+        (self.inside && self.tier.method == Method::Runs).then(|| {
+            let (stack_depth, Range { start, end }) = (self.packed_depth(), self.blocks());
+            let gain = self.table_bytes() - self.kept_bytes(self.capacity(), stack_depth);
+            Division { stack_depth, blocks: start - (gain - gain % Method::Runs.unit())..end }
+        })
+    }
+
+    /// The division that an empty arena can change to, if it holds a larger block than the first.
+    ///
+    /// Tables grow in steps, so the first division of a larger region can leave less room than that of
+    /// a smaller one. The larger of the two divisions never does.
+    pub(super) fn widest(&self, classes: Classes) -> Option<Division> {
+        if !self.inside {
+            return None;
+        }
+        let capacity = self.capacity();
+        let (stack_depth, wanted) = if self.tier.method == Method::Runs {
+            // These tables grow only just past a multiple of 1 KiB, and by less than that.
+            let (counted, depth) = ((capacity - 1) / 1024 * 1024, self.packed_depth());
+            (depth, counted.saturating_sub(self.kept_bytes(capacity, depth) + BITMAP_ALIGN))
+        } else {
+            // These grow by 16 bytes at most, and by the stacks at the start of the second tier.
+            let nearby = (0..16).map(|less| self.room(capacity.saturating_sub(less)));
+            let tiny = Self { tier: TINY, ..*self }.room(capacity.min(SMALL.min_capacity - 1));
+            (0, nearby.fold(tiny, usize::max))
+        };
+        let kept = self.kept_bytes(capacity, stack_depth);
+        let room = wanted.min(capacity.saturating_sub(kept + BITMAP_ALIGN - 1));
+        let end = self.tables_inside().start + kept;
+        let start = end + padding(self.address().wrapping_add(end), BITMAP_ALIGN);
+        let largest_in = |blocks| classes.largest_in(self.address(), blocks);
+        (largest_in(start..start + room) > largest_in(self.blocks()))
+            .then_some(Division { stack_depth, blocks: start..start + room })
     }
 
     /// A capacity of this tier in which blocks can extend to `reach`, and close to the least one.
@@ -169,18 +260,17 @@ impl Geometry {
         enough
     }
 
-    /// An upper bound on the bytes that the tables have cost while blocks stayed below `reach`.
+    /// An upper bound on the bytes that the tables cost, while blocks have stayed below `reach`.
     pub(super) fn table_bytes_in_use(&self, space: &Space, reach: usize) -> usize {
         if self.inside {
-            return self.capacity() - self.room(self.capacity());
+            return self.capacity() - space.bytes().len();
         }
-        let space = space.table_bytes_in_use(reach);
-        space + self.stack_bytes() + Commits::table_bytes(reach, self.granule)
+        let commits = Commits::table_bytes(reach, self.granule, self.commit_shape());
+        space.table_bytes_in_use(reach) + Stacks::table_bytes(self.tier.stack_depth) + commits
     }
 
-    #[inline]
-    pub(super) fn has_slabs(&self) -> bool {
-        self.tier.method == Method::Runs
+    pub(super) fn records_sizes(&self) -> bool {
+        self.records
     }
 
     pub(super) fn stack_depth(&self) -> usize {
@@ -194,7 +284,7 @@ impl Geometry {
             // Without slabs, a recycled block has only the alignment that all blocks have.
             Tier { method: Method::Bitmap, .. } => min_align.max(Method::Bitmap.unit()),
         };
-        Classes::new(min_align, max_align)
+        Classes::new(min_align, max_align, self.tier.method == Method::Runs, self.records)
     }
 }
 

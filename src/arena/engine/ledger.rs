@@ -2,14 +2,14 @@
 //!
 //! It is plain `&mut` code. It takes no lock and never calls the store, but says when that is needed.
 
-use core::ops::Range;
+use core::{alloc::Layout, ops::Range};
 
-use super::Geometry;
+use super::geometry::{Division, Geometry};
 use crate::{
     Error, Stats,
     commit::Commits,
     place::{CacheSlots, Class, Classes, FreeRun, Search, Slots, Space, Stacks, Walk},
-    table::Table,
+    table::{Discard, Table},
 };
 
 /// A free run that holds storage over the retention limit. Whoever gets it passes it to
@@ -23,6 +23,8 @@ pub(in crate::arena) struct Ledger {
     stacks: Stacks<Table<usize>>,
     space: Space,
     commits: Commits,
+    /// How to give the RAM of tables back, if that can be done.
+    discard: Option<Discard>,
     last_error: Option<Error>,
 }
 
@@ -31,13 +33,19 @@ pub(super) enum Small {
     Block(usize),
     /// A place for a slab, which must be committed and then [added](Ledger::add_slab).
     Slab(usize),
-    /// There is no slab and no room for one.
-    Nothing,
+    /// There is no slab and no room for one, so the block must be placed by itself. It may have a
+    /// place already, which must be committed.
+    Run(Option<usize>),
 }
 
 impl Ledger {
-    pub(super) fn new(stacks: Stacks<Table<usize>>, space: Space, commits: Commits) -> Self {
-        Self { stacks, space, commits, last_error: None }
+    pub(super) fn new(
+        stacks: Stacks<Table<usize>>,
+        space: Space,
+        commits: Commits,
+        discard: Option<Discard>,
+    ) -> Self {
+        Self { stacks, space, commits, discard, last_error: None }
     }
 
     #[inline]
@@ -54,14 +62,8 @@ impl Ledger {
     }
 
     #[inline]
-    pub(super) fn pop(&mut self, class: Class) -> Option<usize> {
-        self.stacks.pop(class)
-    }
-
-    /// Returns whether there was room on the stack.
-    #[inline]
-    pub(super) fn push(&mut self, class: Class, offset: usize) -> bool {
-        self.stacks.push(class, offset)
+    pub(super) fn stacks(&mut self) -> &mut Stacks<Table<usize>> {
+        &mut self.stacks
     }
 
     /// Pops a block, after refilling an empty stack from existing slabs.
@@ -84,16 +86,18 @@ impl Ledger {
         mut cached: Cached<'_>,
     ) -> Small {
         if !self.space.has_slabs() {
-            return Small::Nothing;
+            return self.take(class.size(), align).map_or_else(Small::Run, Small::Block);
         }
         if let Some(offset) = self.refill(class, cached.as_deref_mut()) {
             return Small::Block(offset);
         }
         match self.place(class.slab_size(), align, Search::Quick) {
-            None => Small::Nothing,
-            Some(slab) if self.commits.claim_whole(slab..slab + class.slab_size()) => {
-                self.space.add_slab(class, slab);
-                self.refill(class, cached).map_or(Small::Nothing, Small::Block)
+            None => Small::Run(None),
+            Some(slab)
+                if self.commits.claim_whole(slab..slab + class.slab_size())
+                    && self.space.add_slab(class, slab) =>
+            {
+                self.refill(class, cached).map_or(Small::Run(None), Small::Block)
             }
             Some(slab) => Small::Slab(slab),
         }
@@ -108,60 +112,81 @@ impl Ledger {
     ) -> (Option<usize>, Surplus) {
         // Another thread may have freed a block meanwhile. The new slab is then given up, because a
         // slab is freed with its last block, and so one that never gave out a block would stay.
-        if let Some(offset) = self.refill(class, cached.as_deref_mut()) {
-            return (Some(offset), self.release(slab, class.slab_size()));
+        let block = self.refill(class, cached.as_deref_mut());
+        if block.is_some() || !self.space.add_slab(class, slab) {
+            return (block, self.release(slab, class.slab_size()));
         }
-        self.space.add_slab(class, slab);
         (self.refill(class, cached), None)
     }
 
-    /// Pushes a block on a full stack, after giving half of the stack back to placement. If there is
-    /// a surplus it stops early and does not push, and is to be called again.
-    pub(super) fn overflow(&mut self, class: Class, offset: usize, cached: Cached<'_>) -> Surplus {
+    /// Takes `block` and pushes it on a full stack, after giving half of the stack back to placement.
+    /// If there is a surplus it stops early, and is to be called again.
+    pub(super) fn overflow(
+        &mut self,
+        class: Class,
+        block: &mut Option<usize>,
+        cached: Cached<'_>,
+    ) -> Surplus {
         fn overflow(
             stacks: &mut Stacks<impl Slots>,
             class: Class,
-            offset: usize,
+            block: &mut Option<usize>,
             space: &mut Space,
             commits: &Commits,
         ) -> Surplus {
-            let surplus =
-                stacks.halve(class, |offset| release_small(space, commits, class, offset));
-            if surplus.is_none() {
-                stacks.push(class, offset);
-            }
-            surplus
+            stacks.halve(class, space, |space, run| surplus(space, commits, run)).or_else(|| {
+                // Only a stack of no depth is still full.
+                let left = block.take().filter(|&offset| !stacks.push(class, offset))?;
+                release_small(space, commits, class, left)
+            })
         }
         let Self { stacks, space, commits, .. } = self;
-        let Some(cached) = cached else { return overflow(stacks, class, offset, space, commits) };
+        let Some(cached) = cached else { return overflow(stacks, class, block, space, commits) };
         // Blocks that one thread frees and another allocates then skip the slabs.
         if cached.is_full(class) {
             cached.pass_batch(class, stacks);
         }
-        overflow(cached, class, offset, space, commits)
+        overflow(cached, class, block, space, commits)
+    }
+
+    /// Frees a small block past its stack.
+    pub(super) fn release_small(&mut self, class: Class, offset: usize) -> Surplus {
+        release_small(&mut self.space, &self.commits, class, offset)
     }
 
     /// Gives all stacked blocks back to placement. If there is a surplus it stops early, and is to be
     /// called again.
     pub(super) fn drain(&mut self, cached: Cached<'_>) -> Surplus {
         let Self { stacks, space, commits, .. } = self;
-        let release = |class, offset| release_small(space, commits, class, offset);
+        let stop = |space: &Space, run| surplus(space, commits, run);
         match cached {
-            None => stacks.drain(release),
-            Some(cached) => cached.drain(release),
+            None => stacks.drain(space, stop),
+            Some(cached) => cached.drain(space, stop),
         }
     }
 
-    /// Places a run, which may lie in granules that are not committed.
+    /// Gives the arena's own stacked blocks back to placement, and leaves any surplus where it is.
+    pub(super) fn empty_stacks(&mut self) {
+        while self.drain(None).is_some() {}
+    }
+
+    /// Places a run in committed memory and hands it out, if that is quickly done. Otherwise it may
+    /// still have found a place, which has holes.
     #[inline(always)]
+    pub(super) fn take(&mut self, size: usize, align: usize) -> Result<usize, Option<usize>> {
+        let offset = self.space.allocate_plain(size, align).ok_or(None)?;
+        if self.commits.claim_whole(offset..offset + size) { Ok(offset) } else { Err(Some(offset)) }
+    }
+
+    /// Places a run, which may lie in granules that are not committed.
     pub(super) fn place(&mut self, size: usize, align: usize, search: Search) -> Option<usize> {
-        self.space.allocate(size, align, search, |_| true)
+        self.space.allocate(size, align, search, &|_| true)
     }
 
     /// Places a run where it needs no new storage.
     pub(super) fn place_committed(&mut self, size: usize, align: usize) -> Option<usize> {
         let committed = |offset| self.commits.first_hole(offset..offset + size).is_none();
-        self.space.allocate(size, align, Search::Thorough, committed)
+        self.space.allocate(size, align, Search::Thorough, &committed)
     }
 
     #[inline(always)]
@@ -174,6 +199,46 @@ impl Ledger {
     pub(super) fn resize(&mut self, offset: usize, old: usize, new: usize) -> Option<Surplus> {
         let freed = self.space.resize(offset, old, new).ok()?;
         Some(freed.and_then(|run| surplus(&self.space, &self.commits, run)))
+    }
+
+    /// As [`Space::shrink_in_slab`].
+    pub(super) fn shrink_in_slab(&mut self, offset: usize, old: Class, new: Class) -> bool {
+        self.space.shrink_in_slab(offset, old, new)
+    }
+
+    /// A layout with which the block at `offset` can be freed or resized, if its size is recorded.
+    pub(super) fn layout_at(&self, offset: usize, classes: Classes) -> Option<Layout> {
+        classes.layout_for(self.space.size_at(offset)?)
+    }
+
+    /// Gives blocks the memory of those tables inside the region that can be done without, if that
+    /// could help to place `size` more bytes. Returns whether anything changed.
+    pub(super) fn make_room(&mut self, size: usize, geometry: &Geometry, classes: Classes) -> bool {
+        self.empty_stacks();
+        let (live, before) = (self.space.live(), self.space.bytes());
+        let widest = geometry.widest(classes).filter(|_| live == 0);
+        let is_move = widest.is_some();
+        let division = widest.or_else(|| geometry.packed().filter(|_| self.space.has_slabs()));
+        let Some(Division { stack_depth, blocks }) =
+            division.filter(|new| new.blocks != before && size <= new.blocks.len() - live)
+        else {
+            return false;
+        };
+        self.stacks.set_depth(stack_depth);
+        if is_move {
+            self.space.move_to(geometry.address(), blocks.clone());
+        } else {
+            self.space.pack(before.start - blocks.start);
+        }
+        geometry.region().poison(blocks.start..before.start.min(geometry.tables_inside().end));
+        true
+    }
+
+    /// Gives back the RAM of the tables that today's blocks do not need.
+    pub(super) fn shrink_tables(&mut self) {
+        if let Some(discard) = self.discard {
+            self.space.shrink_tables(discard);
+        }
     }
 
     /// Records as uncommitted the next granules of `run` that are over the retention limit.
@@ -195,16 +260,31 @@ impl Ledger {
     }
 
     pub(super) fn stats(&self, geometry: &Geometry, classes: Classes) -> Stats {
-        let live = self.space.live() - self.stacks.bytes();
-        // With nothing live, draining the stacks would free everything.
-        let largest = self.space.largest_free(geometry.address(), classes, live == 0);
+        let stacked = match self.space.may_exceed_classes() {
+            true => self.stacks.blocks().filter_map(|(_, block)| self.space.size_at(block)).sum(),
+            false => self.stacks.bytes(),
+        };
+        let live = self.space.live() - stacked;
+        let largest_free = if live == 0 {
+            // Draining the stacks would free everything.
+            let widest = geometry.widest(classes).map(|division| division.blocks);
+            classes.largest_in(geometry.address(), widest.unwrap_or_else(|| geometry.blocks()))
+        } else {
+            self.space.largest_free(geometry.address(), classes).max(self.stacks.largest())
+        };
+        let ran_out = self.space.is_packed() || self.space.bytes() != geometry.blocks();
+        let reach = self.commits.reach();
         Stats {
             capacity: geometry.capacity(),
             live,
             committed: self.commits.committed(),
-            largest_free: largest.max(self.stacks.largest()),
-            bookkeeping: geometry.table_bytes_in_use(&self.space, self.commits.reach()),
-            needed_capacity: geometry.capacity_for(self.commits.reach()),
+            largest_free,
+            bookkeeping: geometry.table_bytes_in_use(&self.space, reach),
+            needed_capacity: if ran_out {
+                geometry.capacity()
+            } else {
+                geometry.capacity_for(reach)
+            },
         }
     }
 
@@ -213,19 +293,26 @@ impl Ledger {
     pub(in crate::arena) fn verify(&self) -> crate::table::Verdict {
         use crate::table::ensure;
         self.commits.verify()?;
-        self.space.verify(self.commits.reach(), self.stacks.blocks(), |used, unit| {
-            ensure(used.end <= self.commits.reach(), "a block is past the high-water mark")?;
-            let hole = self.commits.first_hole(used);
-            ensure(hole.is_none_or(|hole| hole.len() < unit), "a block is in a hole")
+        let reach = self.commits.reach();
+        self.space.verify(|range| {
+            let split = reach.clamp(range.start, range.end);
+            let holes = self.commits.holes(range.start..split);
+            let holes = holes.map(move |hole| hole.start.max(range.start)..hole.end.min(split));
+            holes.chain(core::iter::once(split..range.end))
         })?;
+        ensure(!self.stacks.has_twins(), "a block is stacked twice")?;
+        self.stacks
+            .blocks()
+            .try_for_each(|(class, block)| self.space.verify_stacked(class, block))?;
         ensure(self.stacks.bytes() <= self.space.live(), "more bytes are stacked than are live")
     }
 }
 
-#[inline]
+#[cold]
 fn release_small(space: &mut Space, commits: &Commits, class: Class, offset: usize) -> Surplus {
-    let run = space.release_small(class, offset)?;
-    surplus(space, commits, run)
+    space
+        .release_small(class, core::iter::once(offset), |space, run| surplus(space, commits, run))
+        .1
 }
 
 /// `run`, which has just grown, if it has storage to give back.
@@ -233,7 +320,7 @@ fn release_small(space: &mut Space, commits: &Commits, class: Class, offset: usi
 fn surplus(space: &Space, commits: &Commits, run: FreeRun) -> Surplus {
     #[cold]
     fn holding_storage(space: &Space, commits: &Commits, run: FreeRun) -> Surplus {
-        commits.first_within(space.range_of(run)?).map(|_| run)
+        commits.last_within(space.range_of(run)?, 1).map(|_| run)
     }
-    if commits.surplus(space.live()) > 0 { holding_storage(space, commits, run) } else { None }
+    if commits.has_surplus(space.live()) { holding_storage(space, commits, run) } else { None }
 }

@@ -96,6 +96,25 @@ impl<P: LockPair + ?Sized> Locks<P> {
     }
 }
 
+/// A thread that forks holds both locks meanwhile, so that its child gets a consistent ledger.
+#[cfg(all(feature = "std", feature = "linux", target_os = "linux"))]
+impl<P: LockPair + ?Sized> Locks<P> {
+    pub(in crate::arena) fn lock_both(&self) {
+        self.pair.lock(Lock::Gate);
+        self.pair.lock(Lock::Tables);
+    }
+
+    /// # Safety
+    ///
+    /// This thread, or the one that it was forked from, has called [`lock_both`](Self::lock_both).
+    pub(in crate::arena) unsafe fn unlock_both(&self) {
+        // SAFETY: the caller holds this lock.
+        unsafe { self.pair.unlock(Lock::Tables) };
+        // SAFETY: and this one.
+        unsafe { self.pair.unlock(Lock::Gate) };
+    }
+}
+
 impl<P> Locks<P> {
     #[cfg(stowage_asan)]
     pub(super) fn get_mut(&mut self) -> &mut Ledger {

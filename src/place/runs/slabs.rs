@@ -3,10 +3,33 @@
 //! A slab is in its class's list exactly while it has a free block, and turns back into a free run
 //! as soon as all of them are. Its blocks fill its units exactly.
 
-use core::ops::Range;
-
-use super::{NodeId, Runs, UNIT};
+use super::{
+    NodeId, Runs, UNIT,
+    pool::{PREV, START},
+    starts,
+};
 use crate::place::{Class, FreeRun, classes::CLASSES};
+
+/// The word of a slab's node that has one set bit for each free block.
+const FREE: u32 = 4;
+
+/// A slab, as its node describes it.
+#[derive(Clone, Copy)]
+pub(in crate::place) struct Slab {
+    pub(in crate::place) id: NodeId,
+    pub(super) offset: usize,
+    pub(super) class: Class,
+    /// One set bit for each free block.
+    pub(super) free: u32,
+}
+
+impl Slab {
+    /// Whether a block that is not free starts at `offset`.
+    pub(super) fn has_block_at(self, offset: usize) -> bool {
+        let index = self.class.blocks_in(offset - self.offset);
+        self.offset + index as usize * self.class.size() == offset && self.free >> index & 1 == 0
+    }
+}
 
 impl Class {
     /// The number of blocks in a slab. Sixteen of any class make whole units.
@@ -16,11 +39,6 @@ impl Class {
 
     pub(crate) const fn slab_size(self) -> usize {
         self.slab_blocks() * self.size()
-    }
-
-    /// The units of a slab at `offset`.
-    pub(super) const fn slab_units(self, offset: usize) -> Range<usize> {
-        offset / UNIT..(offset + self.slab_size()) / UNIT
     }
 
     /// `bytes / self.size()` for whole blocks of a slab, by multiplication.
@@ -43,26 +61,40 @@ impl Class {
 }
 
 impl Runs {
-    pub(super) fn slab_list(&self, class: Class) -> NodeId {
-        self.bins + class.index() as NodeId
+    pub(super) fn slab_list(&self, class: Class) -> u32 {
+        self.bins.count() + class.index() as u32
+    }
+
+    #[inline]
+    pub(super) fn slab(&self, id: NodeId) -> Slab {
+        let [_, _, start, _, free, class] = self.pool.node(id);
+        Slab { id, offset: start as usize * UNIT, class: Class::at(class as usize), free }
     }
 
     /// The slab that holds `offset`. A small block that found no room for a slab has none.
-    #[inline]
-    pub(super) fn slab_at(&self, offset: usize) -> Option<NodeId> {
-        self.tags.slab(offset / UNIT)
+    #[inline(always)]
+    pub(in crate::place) fn slab_at(&self, offset: usize) -> Option<Slab> {
+        const { assert!(Class::LARGEST.slab_size() <= starts::REACH * UNIT) };
+        let start = self.slab_starts.last_up_to(offset / UNIT)?;
+        let slab = self.slab(self.occupants.find(&self.pool, start as u32)? - START);
+        (offset < slab.offset + slab.class.slab_size()).then_some(slab)
+    }
+
+    /// Whether the block of `size` bytes at `offset` is in a slab.
+    pub(in crate::place) fn is_in_slab(&self, offset: usize, size: usize) -> bool {
+        size <= Class::LARGEST.size() && self.slab_at(offset).is_some()
     }
 
     /// The size of the largest class that has a free block in a slab.
     pub(in crate::place) fn largest_in_slabs(&self) -> Option<usize> {
-        Class::all().rfind(|&class| self.pool[self.slab_list(class)].next != 0).map(Class::size)
+        Class::all().rfind(|&class| self.pool[self.slab_list(class)] != 0).map(Class::size)
     }
 
-    /// Turns the live run at `offset` into a slab of free blocks.
+    /// Turns the run at `offset`, which is in use and not recorded, into a slab of free blocks.
     pub(in crate::place) fn add_slab(&mut self, class: Class, offset: usize) {
-        let id = self.pool.take();
-        self.pool.link(self.slab_list(class), id, (offset / UNIT) as u32, class.all_free());
-        self.tags.set_slab(class.slab_units(offset), Some(id));
+        let id = self.add_occupant(offset, [class.all_free(), class.index() as u32]);
+        self.pool.link(self.slab_list(class), id);
+        self.slab_starts.toggle(offset / UNIT);
     }
 
     /// Fills `slots` with `origin` plus the offsets of free blocks, as far as the class's slabs go,
@@ -77,45 +109,46 @@ impl Runs {
         let mut count = 0;
         loop {
             let Some(id) = self.pool.list(self.slab_list(class)).next() else { return count };
-            let slab = &mut self.pool[id];
-            let (start, mut free) = (origin + slab.start as usize * UNIT, slab.free);
+            let Slab { offset, mut free, .. } = self.slab(id);
             while let Some(index) = free.checked_ilog2() {
                 let Some(slot) = slots.next() else {
-                    slab.free = free;
+                    self.pool[id + FREE] = free;
                     return count;
                 };
-                *slot = start + index as usize * class.size();
+                *slot = origin + offset + index as usize * class.size();
                 free ^= 1 << index;
                 count += 1;
             }
-            slab.free = 0;
+            self.pool[id + FREE] = 0;
             self.pool.unlink(id);
+            self.pool[id + PREV] = 0;
         }
     }
 
-    /// Frees a small block. If that frees a run, returns it.
-    #[inline]
-    pub(in crate::place) fn release_small(
+    /// Frees the block at `offset` of slab `id`. Returns the slab's class, which is larger
+    /// than the block's if that had to shrink where it was, and the run that is freed, if one is.
+    #[inline(always)]
+    pub(in crate::place) fn release_in_slab(
         &mut self,
-        class: Class,
+        id: NodeId,
         offset: usize,
-    ) -> Option<FreeRun> {
-        let Some(id) = self.slab_at(offset) else {
-            return Some(self.release(offset, class.size()));
-        };
-        let slab = self.pool[id];
-        let start = slab.start as usize * UNIT;
-        let free = slab.free | 1 << class.blocks_in(offset - start);
+    ) -> (Class, Option<FreeRun>) {
+        let slab @ Slab { class, .. } = self.slab(id);
+        let free = slab.free | 1 << class.blocks_in(offset - slab.offset);
+        self.pool[id + FREE] = free;
         if slab.free == 0 {
-            self.pool.link(self.slab_list(class), id, slab.start, free);
-        } else if free != class.all_free() {
-            self.pool[id].free = free;
-        } else {
-            self.pool.unlink(id);
-            self.pool.recycle(id);
-            self.tags.set_slab(class.slab_units(start), None);
-            return Some(self.release(start, class.slab_size()));
+            self.pool.link(self.slab_list(class), id);
+        } else if free == class.all_free() {
+            return (class, Some(self.remove_slab(slab)));
         }
-        None
+        (class, None)
+    }
+
+    #[inline(never)]
+    fn remove_slab(&mut self, slab: Slab) -> FreeRun {
+        self.pool.unlink(slab.id);
+        self.remove_occupant(slab.offset);
+        self.slab_starts.toggle(slab.offset / UNIT);
+        self.release(slab.offset, slab.class.slab_size())
     }
 }

@@ -1,87 +1,82 @@
 //! A scan of every invariant that the other modules state, for tests and fuzzers.
 
-use alloc::vec::Vec;
-
-use super::{NodeId, Runs, bin_of};
+use super::{
+    Runs, UNIT, bin_of,
+    pool::{END, NEXT, PREV, START},
+};
 use crate::{
-    place::{Class, classes::CLASSES, runs},
+    place::Class,
     table::{Verdict, ensure},
 };
 
 impl Runs {
     pub(in crate::place) fn verify_stacked(&self, class: Class, offset: usize) -> Verdict {
-        let Some(id) = self.slab_at(offset) else { return Ok(()) };
-        let slab = self.pool[id];
-        let index = (offset - slab.start as usize * runs::UNIT) / class.size();
-        ensure(index < class.slab_blocks(), "a stacked block is of another class")?;
-        ensure(slab.free >> index & 1 == 0, "a stacked block is free in its slab")
+        let Some(slab) = self.slab_at(offset) else {
+            let free = self.longest_first().any(|run| run.contains(&offset));
+            return ensure(!free && offset < self.top * UNIT, "a stacked block is free");
+        };
+        ensure(class.size() <= slab.class.size(), "a stacked block is of another class")?;
+        ensure(slab.has_block_at(offset), "a stacked block is free in its slab")
     }
 
-    pub(in crate::place) fn verify(&self, reach: usize) -> Verdict {
-        let units = self.len.div_ceil(runs::UNIT);
-        ensure(self.top <= units, "the top is past the end")?;
-        let (mut runs, mut run_tags) = (0, 0);
-        for bin in 1..self.bins {
-            let members = self.verified_list(bin)?;
-            let occupied = self.occupied[bin as usize / 64] >> (bin % 64) & 1 == 1;
-            ensure(occupied != members.is_empty(), "a bin's bit is wrong")?;
-            for id in members {
-                let (start, units) = (self.pool[id].start as usize, self.pool[id].free as usize);
-                ensure(bin_of(units) == bin, "a run is in the wrong bin")?;
-                ensure(start + units < self.top, "a free run reaches the top")?;
-                let ends = [self.tags.run(start), self.tags.run(start + units - 1)];
-                ensure(ends == [Some(id); 2], "a free run's tags are wrong")?;
-                ensure(self.tags.run(start + units).is_none(), "two free runs touch")?;
-                runs += 1;
-                run_tags += units.min(2);
+    pub(in crate::place) fn verify(&self) -> Verdict {
+        ensure(self.top <= self.len.div_ceil(UNIT), "the top is past the end")?;
+        let mut runs = 0;
+        for bin in 1..self.bins.count() {
+            let members = self.verify_list(bin)?;
+            ensure(self.bins.is_occupied(bin) == (members > 0), "a bin's bit is wrong")?;
+            ensure(members == 0 || self.bins.next(bin & !63) <= Some(bin), "a bin is not found")?;
+            for id in self.pool.list(bin) {
+                let run = self.units(id);
+                ensure(bin_of(run.len()) == bin, "a run is in the wrong bin")?;
+                ensure(run.end < self.top, "a free run reaches the top")?;
+                // Two runs that touch have a key in common, which finds only one of them.
+                let finds =
+                    |entry| self.boundaries.find(&self.pool, self.pool[entry]) == Some(entry);
+                ensure(finds(id + START) && finds(id + END), "a free run's boundaries are wrong")?;
             }
+            runs += members;
         }
+        ensure(runs == self.free_runs, "the free runs are miscounted")?;
+        let boundaries = self.boundaries.entries(&self.pool).take(2 * runs + 1).count();
+        ensure(boundaries == 2 * runs, "a boundary belongs to no free run")?;
 
-        let reached = units.min(reach.div_ceil(runs::UNIT));
-        let tagged = (0..reached).filter_map(|unit| self.tags.run(unit)).count();
-        ensure(tagged == run_tags, "a tag belongs to no free run")?;
-
-        let (mut slabs, mut open_slabs) = (0, 0);
-        for (unit, id) in (0..reached).filter_map(|unit| Some((unit, self.tags.slab(unit)?))) {
-            ensure(unit < self.top, "a slab is above the top")?;
-            if self.pool[id].start as usize == unit {
+        let (mut occupants, mut slabs, mut open_slabs) = (0, 0, 0);
+        for entry in self.occupants.entries(&self.pool).take(self.pool.len() + 1) {
+            let start = self.pool[entry];
+            ensure(self.occupants.find(&self.pool, start) == Some(entry), "a run has two nodes")?;
+            ensure((start as usize) < self.top, "a run in use is above the top")?;
+            occupants += 1;
+            if self.slab_starts.has(start as usize) {
                 slabs += 1;
-                open_slabs += usize::from(self.pool[id].free != 0);
+                open_slabs += usize::from(self.slab(entry - START).free != 0);
             } else {
-                ensure(unit > 0 && self.tags.slab(unit - 1) == Some(id), "a tag has no slab")?;
+                ensure(self.dimensions.records, "a slab's start is not marked")?;
             }
         }
+        ensure(occupants == self.occupant_count, "the runs in use are miscounted")?;
+        ensure(self.slab_starts.count() == slabs, "a marked start has no slab")?;
 
         let mut listed = 0;
         for class in Class::all() {
-            for id in self.verified_list(self.slab_list(class))? {
-                let slab = self.pool[id];
+            listed += self.verify_list(self.slab_list(class))?;
+            for slab in self.pool.list(self.slab_list(class)).map(|id| self.slab(id)) {
+                ensure(slab.class == class, "a slab is in the wrong list")?;
                 ensure(slab.free != 0, "a full slab is listed")?;
                 ensure(slab.free < class.all_free(), "an empty slab is kept")?;
-                let mut units = class.slab_units(slab.start as usize * runs::UNIT);
-                ensure(
-                    units.all(|unit| self.tags.slab(unit) == Some(id)),
-                    "a slab's tags are wrong",
-                )?;
-                listed += 1;
             }
         }
         ensure(listed == open_slabs, "a slab with room is not listed")?;
-
-        let next = |&id: &NodeId| (id != 0).then(|| self.pool[id].next);
-        let spare = core::iter::successors(Some(self.pool.spare), next);
-        let spare = spare.take(self.pool.used as usize).count() - 1;
-        let nodes = self.bins as usize + CLASSES + runs + slabs + spare;
-        ensure(nodes == self.pool.used as usize, "a node is lost")
+        ensure(runs + occupants + self.pool.count_spare() == self.pool.len(), "a node is lost")
     }
 
-    fn verified_list(&self, head: NodeId) -> Result<Vec<NodeId>, &'static str> {
-        let mut members = Vec::new();
+    /// Returns the length of the list.
+    fn verify_list(&self, head: u32) -> Result<usize, &'static str> {
+        let (mut link, mut len) = (head, 0);
         for id in self.pool.list(head) {
-            let prev = members.last().unwrap_or(&head);
-            ensure(self.pool[id].prev == *prev, "a list's links disagree")?;
-            members.push(id);
+            ensure(self.pool[id + PREV] == link, "a list's links disagree")?;
+            (link, len) = (id + NEXT, len + 1);
         }
-        Ok(members)
+        Ok(len)
     }
 }

@@ -1,5 +1,11 @@
 //! An arena as the program's global allocator.
 
+#[cfg_attr(
+    not(all(feature = "std", feature = "linux", target_os = "linux")),
+    path = "unthreaded.rs"
+)]
+mod threaded;
+
 use core::{
     alloc::{GlobalAlloc, Layout},
     cell::UnsafeCell,
@@ -31,8 +37,9 @@ use crate::{DefaultLock, Error, GlobalStore, unwind::no_unwind};
 /// }
 /// ```
 ///
-/// On Linux, use `GlobalArena::new(|| Anon::new(1 << 30))`. All threads share one lock, so a child
-/// that is forked while other threads run must not allocate before it calls `exec`.
+/// All threads of an arena from [`new`](Self::new) share one lock, so a child that is forked while
+/// other threads run must not allocate before it calls `exec`. On Linux with `std`, use
+/// `GlobalArena::threaded` over an `Anon` store, which has neither limit.
 pub struct GlobalArena<S, L = DefaultLock> {
     make_store: fn() -> Result<S, Error>,
     options: Builder,
@@ -40,6 +47,7 @@ pub struct GlobalArena<S, L = DefaultLock> {
     /// Set once `arena` is written, after which it is only read.
     started: AtomicBool,
     arena: UnsafeCell<Option<Result<Arena<S, L>, Error>>>,
+    threaded: threaded::Threaded<S, L>,
 }
 
 // SAFETY: the arena is written once under `starting`, by any thread, and then shared by all.
@@ -61,6 +69,7 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
             starting: Mutex::new(()),
             started,
             arena: UnsafeCell::new(None),
+            threaded: threaded::Threaded::NOT,
         }
     }
 
@@ -89,14 +98,67 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
             let arena = (self.make_store)().and_then(|store| self.options.build_with_lock(store));
             // SAFETY: the lock keeps other writers out, and nothing reads before `started` is set.
             unsafe { *self.arena.get() = Some(arena) };
+            // SAFETY: the cell has just been written, and `started` is not set yet.
+            unsafe { self.join_threads() };
             self.started.store(true, Ordering::Release);
         }
     }
 
-    /// Runs `work` as a global allocator must: it never unwinds, and fails with a null pointer.
-    #[inline]
-    fn serve(&self, work: impl FnOnce(&Arena<S, L>) -> Option<NonNull<u8>>) -> *mut u8 {
-        no_unwind(|| self.arena().ok().and_then(work).map_or(ptr::null_mut(), NonNull::as_ptr))
+    /// Runs `work` through the thread's cache, or else on the arena itself. As a global allocator
+    /// must, it never unwinds, and fails with a null pointer.
+    #[inline(always)]
+    fn serve(&self, work: impl Work) -> *mut u8 {
+        let block = no_unwind(|| {
+            // SAFETY: these are the arena's types, and the cache is not kept.
+            if let Some(cache) = unsafe { self.threaded.member.cache::<S, L>() } {
+                return work.run(cache);
+            }
+            self.serve_uncached(work)
+        });
+        block.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    #[inline(never)]
+    fn serve_uncached(&self, work: impl Work) -> Option<NonNull<u8>> {
+        let arena = self.arena().ok()?;
+        // SAFETY: the arena is this one's, and has started.
+        unsafe { self.threaded.member.offer_cache(arena) };
+        work.run(&arena.engine)
+    }
+}
+
+/// One call of [`GlobalAlloc`], whose caller has vouched for its arguments.
+trait Work {
+    fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>>;
+}
+
+struct Alloc<const ZEROED: bool>(Layout);
+struct Free(*mut u8, Layout);
+struct Resize(*mut u8, Layout, usize);
+
+impl<const ZEROED: bool> Work for Alloc<ZEROED> {
+    #[inline(always)]
+    fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>> {
+        allocator.alloc(self.0, if ZEROED { Fill::Zeros } else { Fill::Any })
+    }
+}
+
+impl Work for Free {
+    #[inline(always)]
+    fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>> {
+        // SAFETY: the caller of `dealloc` passes a live block with its layout.
+        unsafe { allocator.free(NonNull::new(self.0)?, self.1) };
+        None
+    }
+}
+
+impl Work for Resize {
+    #[inline(always)]
+    fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>> {
+        let Self(block, old, size) = self;
+        let new = Layout::from_size_align(size, old.align()).ok()?;
+        // SAFETY: the caller of `realloc` passes a live block with its layout.
+        unsafe { allocator.resize(NonNull::new(block)?, old, new, Fill::Any) }
     }
 }
 
@@ -105,30 +167,22 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
 unsafe impl<S: GlobalStore, L: RawMutex> GlobalAlloc for GlobalArena<S, L> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.serve(|arena| arena.engine.alloc(layout, Fill::Any))
+        self.serve(Alloc::<false>(layout))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.serve(|arena| arena.engine.alloc(layout, Fill::Zeros))
+        self.serve(Alloc::<true>(layout))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        self.serve(|arena| {
-            // SAFETY: the caller passes a live block with its layout.
-            unsafe { arena.engine.free(NonNull::new(block)?, layout) };
-            None
-        });
+        self.serve(Free(block, layout));
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
-        self.serve(|arena| {
-            let new = Layout::from_size_align(size, old.align()).ok()?;
-            // SAFETY: the caller passes a live block with its layout.
-            unsafe { arena.engine.resize(NonNull::new(block)?, old, new, Fill::Any) }
-        })
+        self.serve(Resize(block, old, size))
     }
 }
 

@@ -1,0 +1,29 @@
+//! Keeping memory out of core dumps, for portable code. Without Linux it does nothing.
+#![allow(unsafe_code, reason = "has the signatures of the Linux functions")]
+
+#[cfg(not(all(feature = "linux", target_os = "linux")))]
+pub(crate) use elsewhere::{Dumped, set_dumped};
+
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub(crate) use crate::sys::dump::{Dumped, set_dumped};
+
+#[cfg(not(all(feature = "linux", target_os = "linux")))]
+mod elsewhere {
+    use core::{ops::Range, ptr::NonNull};
+
+    pub(crate) unsafe fn set_dumped(_: NonNull<[u8]>, _: bool) {}
+
+    pub(crate) struct Dumped;
+
+    impl Dumped {
+        pub(crate) const fn always() -> Self {
+            Self
+        }
+
+        pub(crate) unsafe fn new(_: NonNull<[u8]>) -> Self {
+            Self
+        }
+
+        pub(crate) unsafe fn add(&self, _: NonNull<[u8]>, _: Range<usize>) {}
+    }
+}
