@@ -55,7 +55,7 @@ pub use allocator_api2::{boxed::Box, vec::Vec};
 pub use arena::Handle;
 #[cfg(feature = "alloc")]
 pub use arena::LocalHandle;
-pub use arena::{Arena, Builder, Bump, Cache, GlobalArena, LocalArena, Scope, Stats};
+pub use arena::{Arena, Builder, Bump, Cache, GlobalArena, LocalArena, Scope, Stats, TinyArena};
 pub use bookkeeping::Bookkeeping;
 pub use buffer::Buffer;
 pub use error::{Error, ErrorKind};

@@ -19,6 +19,7 @@ mod local;
 mod scope;
 mod shared;
 mod stats;
+mod tiny;
 
 pub use builder::Builder;
 pub use bump::Bump;
@@ -32,6 +33,7 @@ pub use local::LocalArena;
 pub use scope::Scope;
 pub use shared::Arena;
 pub use stats::Stats;
+pub use tiny::TinyArena;
 
 const OUT_OF_SPACE: crate::Error = crate::Error::new(
     crate::ErrorKind::OutOfSpace,

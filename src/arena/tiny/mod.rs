@@ -1,0 +1,283 @@
+//! The general allocator for a microcontroller, which gives up speed to take little flash.
+//!
+//! ```text
+//! | padding | unit 0 | unit 1 | ... | one bit for each unit | under 8 spare bytes |
+//! ```
+//!
+//! The bitmap comes last so that the units start at the same address however long the buffer is. A
+//! longer buffer then only adds units, and holds every block that a shorter one holds.
+
+mod units;
+
+use core::{
+    alloc::Layout,
+    fmt,
+    ptr::{self, NonNull},
+};
+
+use lock_api::{Mutex, RawMutex};
+
+use self::units::Units;
+use super::raw::{Fill, RawAlloc, dangling};
+use crate::{BackingStore, DefaultLock, Error, backends::Slice, region::Region, unwind::no_unwind};
+
+/// Blocks start at multiples of this many bytes, and take multiples of it.
+const UNIT: usize = 8;
+
+/// A general allocator for a small buffer, in little code. It needs only `core`.
+///
+/// It is both an [`Allocator`](crate::Allocator) and a global allocator. Blocks have no headers, and
+/// take their size rounded up to 8 bytes. A bitmap takes the last 1/64 of the buffer.
+///
+/// ```
+/// use core::mem::MaybeUninit;
+/// use stowage::{Buffer, TinyArena, backends::Slice};
+///
+/// let mut memory = [MaybeUninit::uninit(); 1024];
+/// let arena = TinyArena::new(Slice::new(&mut memory))?;
+/// let samples = Buffer::<i16, _>::zeroed_in(500, &arena)?;
+/// assert!(Buffer::<i16, _>::zeroed_in(500, &arena).is_err());
+/// drop(samples);
+/// assert!(Buffer::<i16, _>::zeroed_in(500, &arena).is_ok());
+/// # Ok::<(), stowage::Error>(())
+/// ```
+///
+/// A block goes to the lowest address where it fits. It grows in place if the bytes after it are
+/// free. Shrinking never moves it or fails, unless it asks for an alignment that the block lacks.
+///
+/// **Use it for buffers of up to 64 KiB.** An allocation may search the whole bitmap while it holds
+/// the lock, so its time is linear in the buffer's size. A larger buffer works, but an
+/// [`Arena`](crate::Arena) is much faster there.
+///
+/// A panic in the lock `L` aborts the program.
+pub struct TinyArena<'a, L = DefaultLock> {
+    state: Mutex<L, State<'a>>,
+}
+
+enum State<'a> {
+    /// A lazy arena before its first allocation.
+    Waiting(fn() -> Result<Slice<'a>, Error>),
+    /// A lazy arena that got no usable buffer.
+    Failed,
+    Ready(Memory<'a>),
+}
+
+impl<'a> State<'a> {
+    /// The memory, which a lazy arena gets on the first call.
+    fn start(&mut self) -> Option<&mut Memory<'a>> {
+        if let Self::Waiting(make_store) = *self {
+            *self = make_store().ok().and_then(Memory::new).map_or(Self::Failed, Self::Ready);
+        }
+        self.memory()
+    }
+
+    fn memory(&mut self) -> Option<&mut Memory<'a>> {
+        match self {
+            Self::Ready(memory) => Some(memory),
+            _ => None,
+        }
+    }
+}
+
+/// The two parts of the buffer. Both are borrowed, so the arena can move while blocks are live.
+struct Memory<'a> {
+    /// The bytes of the units.
+    region: Region,
+    units: Units<'a>,
+}
+
+impl<'a> Memory<'a> {
+    /// Divides `store` into units and their bitmap, if it has room for one unit.
+    fn new(store: Slice<'a>) -> Option<Self> {
+        let buffer = store.region();
+        let padding = buffer.addr().get().wrapping_neg() % UNIT;
+        let total = buffer.len().checked_sub(padding)? / UNIT;
+        // Counting the bitmap's own units wastes 1/4096 of the buffer, but saves dividing by 65,
+        // for which a Cortex-M0 has no instruction.
+        let bitmap = total.div_ceil(UNIT * 8);
+        let len = total - bitmap;
+        if len == 0 {
+            return None;
+        }
+
+        // SAFETY: the padding and `total` units fit in the buffer.
+        let first = unsafe { buffer.cast::<u8>().add(padding) };
+        // SAFETY: as above, and `len` is less than `total`.
+        let words = unsafe { first.add(len * UNIT) };
+        // SAFETY: the bitmap's units are the last of `total`, and the store was their only user.
+        unsafe { words.write_bytes(0, bitmap * UNIT) };
+        let count = bitmap * UNIT / size_of::<usize>();
+        // SAFETY: the words are initialised, and aligned because a unit is. The store has borrowed
+        // them exclusively for `'a`, and no block overlaps them.
+        let words = unsafe { NonNull::slice_from_raw_parts(words.cast(), count).as_mut() };
+
+        let region = Region::new(NonNull::slice_from_raw_parts(first, len * UNIT));
+        region.poison(0..region.len());
+        Some(Self { region, units: Units::new(words, len) })
+    }
+
+    /// Finds room for a block that is not empty, and returns its offset in the region.
+    fn place(&mut self, layout: Layout) -> Option<usize> {
+        let (origin, mask) = (self.region.address() / UNIT, (layout.align() - 1) / UNIT);
+        Some(self.units.take(layout.size().div_ceil(UNIT), origin, mask)? * UNIT)
+    }
+
+    /// Changes the size of the block at `offset` from `old` to `new` bytes, if there is room.
+    fn resize(&mut self, offset: usize, old: usize, new: usize) -> bool {
+        // This must happen under the lock, after which another thread may take the bytes.
+        self.region.poison(offset + new.min(old)..offset + old);
+        let end = |size: usize| offset / UNIT + size.div_ceil(UNIT);
+        self.units.move_end(end(old), end(new))
+    }
+}
+
+impl Drop for Memory<'_> {
+    fn drop(&mut self) {
+        self.region.unpoison(0..self.region.len());
+    }
+}
+
+impl<'a> TinyArena<'a> {
+    /// Makes an arena in `store`, with the default lock.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) when the buffer does not hold 16
+    /// bytes from its first address that is a multiple of 8.
+    pub fn new(store: Slice<'a>) -> Result<Self, Error> {
+        let cause = "the buffer is too small for a block; give it at least 16 aligned bytes";
+        let memory =
+            Memory::new(store).ok_or(Error::invalid_input("create an allocator", cause))?;
+        Ok(Self { state: Mutex::new(State::Ready(memory)) })
+    }
+}
+
+impl<'a, L: RawMutex> TinyArena<'a, L> {
+    /// Prepares an arena that gets its buffer on the first allocation, so it can be a `static`.
+    ///
+    /// `make_store` is called once, under the lock, and must not allocate from this arena. If it
+    /// fails, or its buffer is one that [`new`](TinyArena::new) refuses, every allocation fails. If
+    /// it panics, the program aborts.
+    ///
+    /// ```
+    /// use stowage::{TinyArena, backends::StaticBuffer};
+    ///
+    /// static MEMORY: StaticBuffer<{ 64 << 10 }> = StaticBuffer::new();
+    /// #[global_allocator]
+    /// static HEAP: TinyArena = TinyArena::lazy(|| MEMORY.take());
+    ///
+    /// fn main() {
+    ///     let text = String::from("no set-up call needed");
+    ///     assert!(MEMORY.take().is_err(), "{text}");
+    /// }
+    /// ```
+    ///
+    /// For another lock, write the type as `TinyArena<MyLock>`. If interrupt handlers allocate, it
+    /// must be one that masks interrupts.
+    pub const fn lazy(make_store: fn() -> Result<Slice<'a>, Error>) -> Self {
+        Self { state: Mutex::new(State::Waiting(make_store)) }
+    }
+
+    /// Runs `work` under the lock. It never unwinds: a global allocator must not, and a collection
+    /// that saw a panic from the unlock after a resize would free its block with the wrong size.
+    #[inline]
+    fn locked<R>(&self, work: impl FnOnce(&mut State<'a>) -> R) -> R {
+        no_unwind(|| work(&mut self.state.lock()))
+    }
+
+    /// Changes the size of a block where it lies, and returns whether it could. Size 0 frees it.
+    ///
+    /// # Safety
+    ///
+    /// `block` is live and has `old` bytes, which is not 0.
+    unsafe fn set_size(&self, block: NonNull<u8>, old: usize, new: usize, fill: Fill) -> bool {
+        let resized = self.locked(|state| {
+            let memory = state.memory()?;
+            let offset = memory.region.offset(block.as_ptr());
+            memory.resize(offset, old, new).then_some((memory.region, offset))
+        });
+        if let Some((region, offset)) = resized
+            && new > old
+        {
+            // SAFETY: the block's units now cover these bytes, and the caller owns the block.
+            unsafe { fill.hand_out(region, offset + old, new - old) };
+        }
+        resized.is_some()
+    }
+}
+
+impl<L: RawMutex> RawAlloc for TinyArena<'_, L> {
+    fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+        if layout.size() == 0 {
+            return Some(dangling(layout));
+        }
+        let (offset, region) = self.locked(|state| {
+            let memory = state.start()?;
+            Some((memory.place(layout)?, memory.region))
+        })?;
+        // SAFETY: the units were free and are now taken, so nobody else uses their bytes.
+        Some(unsafe { fill.hand_out(region, offset, layout.size()) })
+    }
+
+    unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
+        if layout.size() != 0 {
+            // SAFETY: the caller passes a live block with its layout.
+            unsafe { self.set_size(block, layout.size(), 0, Fill::Any) };
+        }
+    }
+
+    unsafe fn resize_in_place(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> bool {
+        // SAFETY: the caller passes a live block with its layout, which is not empty.
+        unsafe { self.set_size(block, old.size(), new.size(), fill) }
+    }
+}
+
+impl_allocator!([L: RawMutex] TinyArena<'_, L>, |self| self);
+
+// SAFETY: the arena keeps the `Allocator` contract, which is the stricter one. The user's code runs
+// only in `locked`, which stops unwinding, and nothing else can panic.
+unsafe impl<L: RawMutex> core::alloc::GlobalAlloc for TinyArena<'_, L> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        or_null(RawAlloc::alloc(self, layout, Fill::Any))
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        or_null(RawAlloc::alloc(self, layout, Fill::Zeros))
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if let Some(block) = NonNull::new(block) {
+            // SAFETY: the caller passes a live block with its layout.
+            unsafe { self.free(block, layout) };
+        }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+        or_null(NonNull::new(block).and_then(|block| {
+            let new = Layout::from_size_align(size, old.align()).ok()?;
+            // SAFETY: the caller passes a live block with its layout.
+            unsafe { self.resize(block, old, new, Fill::Any) }
+        }))
+    }
+}
+
+#[inline]
+fn or_null(block: Option<NonNull<u8>>) -> *mut u8 {
+    block.map_or(ptr::null_mut(), NonNull::as_ptr)
+}
+
+impl<L> fmt::Debug for TinyArena<'_, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TinyArena").finish_non_exhaustive()
+    }
+}
