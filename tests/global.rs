@@ -51,6 +51,15 @@ fn running_out_is_an_error_and_freeing_gives_memory_back() {
     });
 }
 
+#[test]
+fn verifying_and_describing_the_arena_allocate_nothing_under_its_lock() {
+    alone(|| {
+        let arena = HEAP.arena().unwrap();
+        arena.verify().unwrap();
+        assert!(format!("{arena:?}").contains("largest_free"));
+    });
+}
+
 /// A start that allocated would wait for itself, before `main`. So a new process is started.
 #[test]
 fn starting_allocates_nothing_on_an_old_kernel() {

@@ -1,10 +1,20 @@
 //! The allocators' own behaviour, case by case. `tests/model` checks them against a model.
 
+#[cfg(target_os = "linux")]
+#[path = "../common/mod.rs"]
+mod common;
+
 mod bump;
 mod capacity;
 mod contract;
 mod hostile;
+mod packing;
+mod recorded;
+mod shrinking;
+#[cfg(target_os = "linux")]
+mod tables;
 mod threads;
+mod tiny;
 #[cfg(target_os = "linux")]
 mod untouched;
 
@@ -24,6 +34,11 @@ fn arena(capacity: usize) -> LocalArena<Heap> {
 
 fn layout(size: usize, align: usize) -> Layout {
     Layout::from_size_align(size, align).unwrap()
+}
+
+/// Allocates blocks of `size` bytes until one is refused.
+fn fill_up<A: Allocator>(allocator: &A, size: usize) -> Vec<Block<'_, A>> {
+    std::iter::from_fn(|| Block::try_new(allocator, size, 1)).collect()
 }
 
 /// A raw block that is freed when dropped.

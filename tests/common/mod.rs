@@ -173,3 +173,17 @@ pub fn file_at<T: ?Sized>(address: *const T) -> PathBuf {
 pub fn stored_bytes<T: ?Sized>(address: *const T) -> usize {
     file_at(address).metadata().unwrap().blocks() as usize * 512
 }
+
+/// The addresses and the `/proc/self/smaps` entry of each mapping.
+pub fn mappings() -> Vec<(std::ops::Range<usize>, String)> {
+    let mut all: Vec<(_, String)> = Vec::new();
+    for line in fs::read_to_string("/proc/self/smaps").unwrap().lines() {
+        let hex = |digits| usize::from_str_radix(digits, 16).ok();
+        let addresses = line.split(' ').next().and_then(|word| word.split_once('-'));
+        match addresses.and_then(|(start, end)| Some(hex(start)?..hex(end)?)) {
+            Some(addresses) => all.push((addresses, String::new())),
+            None => all.last_mut().unwrap().1.extend([line, "\n"]),
+        }
+    }
+    all
+}

@@ -1,18 +1,22 @@
 //! Timers, `fork`, `exec` and `kill -9`.
 
 use std::{
+    alloc::Layout,
     fs,
     io::{self, BufRead, BufReader, Read},
     os::unix::process::{CommandExt, ExitStatusExt},
     panic::{self, AssertUnwindSafe},
     path::Path,
     process::{Command, Stdio},
+    ptr::NonNull,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use stowage::{
-    Arena, BackingStore, Buffer, ErrorKind,
+    Allocator, Arena, BackingStore, Buffer, Builder, Bump, DefaultLock, ErrorKind,
     backends::{Anon, Shm, Swap, TmpFile},
+    check::{Failing, Faults},
+    lock_api::{GuardNoSend, RawMutex},
 };
 
 use crate::{
@@ -91,6 +95,76 @@ fn a_forked_child_that_frees_trims_and_drops_leaves_the_parents_data() {
             });
             assert!(all_are(&block, 0x77));
         }
+    });
+}
+
+/// A lock that counts how often it is taken.
+struct Counted(DefaultLock);
+
+static LOCKINGS: AtomicUsize = AtomicUsize::new(0);
+
+// SAFETY: a real lock does the excluding.
+unsafe impl RawMutex for Counted {
+    const INIT: Self = Self(DefaultLock::INIT);
+
+    type GuardMarker = GuardNoSend;
+
+    fn lock(&self) {
+        LOCKINGS.fetch_add(1, Relaxed);
+        self.0.lock();
+    }
+
+    fn try_lock(&self) -> bool {
+        self.0.try_lock()
+    }
+
+    unsafe fn unlock(&self) {
+        // SAFETY: the caller holds the lock.
+        unsafe { self.0.unlock() }
+    }
+}
+
+/// Leaves free blocks in committed memory, and returns live ones.
+fn used<A: Allocator>(allocator: &A) -> [stowage::Vec<u8, &A>; 2] {
+    let blocks = || [100, 5000].map(|size| stowage::Vec::with_capacity_in(size, allocator));
+    let [live, _freed] = [blocks(), blocks()];
+    live
+}
+
+fn assert_refuses(allocator: &impl Allocator) {
+    for size in [100, 5000] {
+        let layout = Layout::array::<u8>(size).unwrap();
+        assert!(allocator.allocate(layout).is_err() && allocator.allocate_zeroed(layout).is_err());
+    }
+}
+
+/// Any thread that the child lacks may have held a lock, so taking one could hang.
+#[test]
+fn a_forked_child_is_refused_every_block_and_takes_no_lock() {
+    alone(|| {
+        let store: Box<dyn BackingStore> = Box::new(Shm::new(MIB).unwrap());
+        let store = Failing::new(store, Faults::never());
+        let arena = Builder::new().record_sizes().build_with_lock::<Counted, _>(store).unwrap();
+        let (cache, bump) = (arena.cache(), Bump::new(Shm::new(MIB).unwrap()).unwrap());
+        let blocks = (used(&arena), used(&cache), used(&bump));
+        in_forked_child(blocks, |(mut own, cached, mut bumped)| {
+            let lockings = LOCKINGS.load(Relaxed);
+            assert_refuses(&arena);
+            assert_refuses(&cache);
+            assert_refuses(&bump);
+            assert!(own[1].try_reserve(5001).is_err() && bumped[1].try_reserve(5001).is_err());
+            own[0].shrink_to(10);
+            let sized = arena.usable_size(NonNull::from(&own[1][..]).cast()).err();
+            drop((own, cached, bumped));
+            cache.flush();
+            arena.set_commit_limit(None);
+            assert_eq!(arena.stats().largest_free, 0);
+            let (trimmed, verified) = (arena.trim().err(), arena.verify().err());
+            for error in [arena.last_error(), bump.last_error(), sized, trimmed, verified] {
+                assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Forked));
+            }
+            assert_eq!(LOCKINGS.load(Relaxed), lockings);
+        });
     });
 }
 

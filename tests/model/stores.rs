@@ -66,6 +66,19 @@ fn tiny_slices_are_refused_or_satisfy_the_model() {
     check(200, inputs, |(len, skew, options, steps)| run_in_slice(len, skew, options, &steps));
 }
 
+#[test]
+fn every_allocator_satisfies_the_model_in_a_small_slice() {
+    let inputs = (KIB..20 * KIB, any::<u8>(), options(), steps(4 * KIB, 0..100));
+    check(24, inputs, |(len, skew, options, steps)| run_in_slice(len, skew, options, &steps));
+}
+
+/// Such a slice is soon full, so most of the steps run on its packed tables.
+#[test]
+fn a_slice_that_is_packed_satisfies_the_model() {
+    let inputs = (256 * KIB + 1..300 * KIB, any::<u8>(), options(), steps(24 * KIB, 100..300));
+    check(24, inputs, |(len, skew, options, steps)| run_in_slice(len, skew, options, &steps));
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::ptr::NonNull;

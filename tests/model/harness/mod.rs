@@ -14,9 +14,9 @@ use session::Session;
 pub use simulated::Simulated;
 pub use step::{Options, Step};
 use stowage::{
-    BackingStore, Builder, Bump, Error, Scope,
+    BackingStore, Builder, Bump, Error, Scope, TinyArena,
     backends::Slice,
-    check::{Failing, Faults},
+    check::{Failing, Faults, Model, Op},
 };
 use subject::{Fronts, Subject};
 
@@ -32,13 +32,16 @@ pub fn run_arena(store: Audited<'_>, options: Options, steps: &[Step]) -> Result
     if let Some(share) = options.retention {
         builder = builder.retention(share.of(store.region().len()));
     }
+    if options.record_sizes {
+        builder = builder.record_sizes();
+    }
     let limit = options.commit_limit.map(|share| share.of(store.region().len()));
     if let Some(limit) = limit {
         builder = builder.commit_limit(limit);
     }
     let run = |subject: &dyn Subject<'_>| {
         subject.store().inner().expect_limit(limit);
-        let mut session = Session::new(subject, options.min_align);
+        let mut session = Session::new(subject, options.min_align).recording(options.record_sizes);
         session.run(steps);
         session.finish_arena();
     };
@@ -79,15 +82,34 @@ pub fn with_slice(len: usize, skew: u8, run: impl FnOnce(Slice<'_>)) {
     assert!(intact(&memory[..start]) && intact(&memory[start + len..]), "wrote outside the slice");
 }
 
-/// Runs `steps` on an arena and on a `Bump` in a slice, which only a tiny one may refuse.
+/// Runs `steps` on an arena, a `Bump` and a `TinyArena` in a slice, which only a tiny one may refuse.
 pub fn run_in_slice(len: usize, skew: u8, options: Options, steps: &[Step]) {
     with_slice(len, skew, |slice| {
         let outcome = run_arena(Audited::new(slice, 1), options, steps);
-        assert!(outcome.is_ok() || len < 128, "{outcome:?}");
+        assert!(
+            outcome.is_ok() || len < if options.record_sizes { 144 } else { 128 },
+            "{outcome:?}"
+        );
     });
     with_slice(len, skew, |slice| {
         assert_eq!(run_bump(Audited::new(slice, 1), steps).is_ok(), len > 0);
     });
+    with_slice(len, skew, |slice| match TinyArena::new(slice) {
+        Ok(arena) => run_tiny(&arena, steps, len),
+        Err(error) => assert!(len < 23, "{error}"),
+    });
+}
+
+/// Runs the operations among `steps`, after which nearly all of the `len` bytes must fit in one block.
+fn run_tiny(arena: &TinyArena<'_>, steps: &[Step], len: usize) {
+    let ops = steps.iter().filter_map(|step| match *step {
+        Step::Repeat(op, times) => Some(std::iter::repeat_n(op, times.into())),
+        _ => None,
+    });
+    let mut model = Model::new(arena);
+    model.run(ops.flatten()).unwrap();
+    let layout = Layout::array::<u8>((len - len / 64).saturating_sub(24)).unwrap();
+    assert!(model.apply(Op::Allocate { layout, zeroed: true }).unwrap(), "{layout:?} does not fit");
 }
 
 /// Runs the steps up to the next that enters or leaves a scope. Returns whether it enters.

@@ -16,6 +16,7 @@ pub struct Session<'s, 'a> {
     subject: &'s dyn Subject<'a>,
     model: Model<&'s dyn Subject<'a>>,
     min_align: usize,
+    records_sizes: bool,
     /// The bytes at the region's start that an arena committed for its tables.
     tables: usize,
     largest_when_empty: usize,
@@ -26,7 +27,12 @@ impl<'s, 'a> Session<'s, 'a> {
         let stats = subject.stats();
         let tables = if subject.is_arena() { stats.committed } else { 0 };
         let model = Model::new(subject);
-        Self { subject, model, min_align, tables, largest_when_empty: stats.largest_free }
+        let largest_when_empty = stats.largest_free;
+        Self { subject, model, min_align, records_sizes: false, tables, largest_when_empty }
+    }
+
+    pub fn recording(self, records_sizes: bool) -> Self {
+        Self { records_sizes, ..self }
     }
 
     pub fn run(&mut self, steps: &[Step]) {
@@ -46,7 +52,8 @@ impl<'s, 'a> Session<'s, 'a> {
         assert_eq!((stats.live, stats.largest_free), (0, self.largest_when_empty));
         let aligned = self.store().region().addr().get().is_multiple_of(self.min_align.max(256));
         if self.tables == 0 && aligned {
-            assert_eq!(stats.largest_free, stats.capacity, "the whole capacity does not fit");
+            let odd = if self.records_sizes { stats.capacity % 16 } else { 0 };
+            assert_eq!(stats.largest_free, stats.capacity - odd, "the whole capacity does not fit");
         }
         self.fill_and_empty(Layout::array::<u8>(stats.largest_free).unwrap());
     }
@@ -187,10 +194,27 @@ impl<'s, 'a> Session<'s, 'a> {
         }
     }
 
+    /// Each block has its usable bytes to itself, and they are committed.
+    fn verify_usable_sizes(&self) {
+        let usable = |block: NonNull<[u8]>| {
+            let size = self.subject.usable_size(block.cast()).unwrap();
+            assert!(size >= block.len(), "{size} of {} bytes are usable", block.len());
+            self.offsets(NonNull::slice_from_raw_parts(block.cast(), size))
+        };
+        let mut blocks: Vec<_> =
+            self.model.blocks().filter(|block| !block.is_empty()).map(usable).collect();
+        blocks.sort_by_key(|block| block.start);
+        assert!(blocks.windows(2).all(|pair| pair[0].end <= pair[1].start), "usable bytes overlap");
+        blocks.into_iter().for_each(|block| self.assert_backed(block));
+    }
+
     fn verify(&self) {
         self.store().assert_no_breach();
         self.subject.verify().unwrap();
         self.live().for_each(|block| self.assert_backed(block));
+        if self.records_sizes {
+            self.verify_usable_sizes();
+        }
         let stats = self.subject.stats();
         assert_eq!(stats.committed, self.store().committed(), "the store counts otherwise");
         let requested: usize = self.live().map(|block| block.len()).sum();

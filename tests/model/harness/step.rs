@@ -15,6 +15,7 @@ impl Share {
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub local: bool,
+    pub record_sizes: bool,
     pub min_align: usize,
     pub retention: Option<Share>,
     pub commit_limit: Option<Share>,
@@ -24,6 +25,7 @@ impl Options {
     pub fn decode([local, align, retention, limit]: [u8; 4]) -> Self {
         Self {
             local: local < 96,
+            record_sizes: local % 4 == 3,
             min_align: [1, 1, 1, 1, 32, 64, 256, 1024][usize::from(align / 32)],
             retention: retention.checked_sub(128).map(|share| Share(share.saturating_sub(48))),
             commit_limit: limit.checked_sub(192).map(|share| Share(share * 4)),

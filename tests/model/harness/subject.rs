@@ -24,6 +24,10 @@ pub trait Subject<'a>: StoreAllocator<Store = Rig<'a>> {
         Ok(())
     }
 
+    fn usable_size(&self, _: NonNull<u8>) -> Option<usize> {
+        None
+    }
+
     /// Whether each block is freed when it is deallocated, and not only the latest.
     fn is_arena(&self) -> bool {
         false
@@ -61,6 +65,10 @@ macro_rules! delegate {
 
         fn verify(&$this) -> Result<(), Error> {
             $type::verify($inner)
+        }
+
+        fn usable_size(&$this, block: NonNull<u8>) -> Option<usize> {
+            $type::usable_size($inner, block).ok()
         }
 
         fn is_arena(&$this) -> bool {

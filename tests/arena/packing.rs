@@ -1,0 +1,125 @@
+//! Tables that make way for blocks, and runs that turn into a bitmap.
+
+use std::{iter, mem::MaybeUninit};
+
+use stowage::{Arena, Builder, LocalArena, backends::Slice};
+
+use crate::{Block, KIB, MIB, arena, fill_up};
+
+fn largest_in(memory: &mut [MaybeUninit<u8>]) -> usize {
+    LocalArena::new(Slice::new(memory)).map_or(0, |arena| arena.stats().largest_free)
+}
+
+#[test]
+fn a_larger_buffer_never_holds_a_smaller_block() {
+    let mut memory = Box::new_uninit_slice(9 * MIB);
+    // Tables grow a little at each KiB, and change at the other places.
+    let steps = [0, 16 * KIB, 18 * KIB, 64 * KIB, 256 * KIB, 384 * KIB, MIB, 2 * MIB];
+    let near =
+        |step: usize| step.saturating_sub(20)..step + if step < 256 * KIB { 1200 } else { 90 };
+    let far = (1..64).map(|n| n * 133 * KIB + n);
+    let mut lens: Vec<_> = steps.into_iter().flat_map(near).chain(far).collect();
+    lens.sort_unstable();
+    let mut before = 0;
+    for len in lens {
+        let largest = largest_in(&mut memory[len % 61..][..len]);
+        assert!(largest >= before, "{len} bytes hold {largest}, and fewer hold {before}");
+        assert!(len < 64 * KIB || largest > len - len / 60 - 2200, "{len} bytes hold {largest}");
+        before = largest;
+    }
+}
+
+#[test]
+fn the_largest_block_of_an_empty_slice_fits_and_small_ones_still_do_afterwards() {
+    for len in [1100, 16 * KIB + 1, 17 * KIB + 75, 256 * KIB, 256 * KIB + 1, 2 * MIB] {
+        let mut memory = Box::new_uninit_slice(len);
+        let arena = Arena::new(Slice::new(&mut memory)).unwrap();
+        let (cache, largest) = (arena.cache(), arena.stats().largest_free);
+        assert!(Block::try_new(&arena, largest + 1, 1).is_none());
+        Block::new(&arena, largest, 1).fill(0xff);
+        assert_eq!(fill_up(&arena, 256).len(), largest / 256);
+        assert_eq!(fill_up(&cache, 256).len(), largest / 256);
+        drop(cache);
+        arena.verify().unwrap();
+        assert_eq!((arena.stats().live, arena.stats().largest_free), (0, largest));
+    }
+}
+
+#[test]
+fn a_full_slice_gives_its_tables_and_its_half_empty_slabs_to_blocks() {
+    let rng = &mut fastrand::Rng::with_seed(5);
+    for (len, builder) in [(320 * KIB, Builder::new()), (MIB, Builder::new().record_sizes())] {
+        let mut memory = Box::new_uninit_slice(len);
+        let arena = builder.build_local(Slice::new(&mut memory)).unwrap();
+        let empty = arena.stats().largest_free;
+        let next = || {
+            let size = if rng.u8(..50) == 0 { rng.usize(1025..3000) } else { rng.usize(1..=512) };
+            let mut block = Block::try_new(&arena, size, 8)?;
+            block.fill(size as u8);
+            Some(block)
+        };
+        let blocks: Vec<_> = iter::from_fn(next).collect();
+        arena.verify().unwrap();
+        let stats = arena.stats();
+        assert!(stats.live > len * 93 / 100 && stats.needed_capacity == len, "{stats:?}");
+        for block in blocks {
+            assert!(block.starts_with(block.layout.size(), block.layout.size() as u8));
+        }
+        Block::new(&arena, empty, 1).fill(1);
+        arena.verify().unwrap();
+    }
+}
+
+#[test]
+fn a_request_that_could_never_fit_leaves_the_tables_as_they_are() {
+    let mut memory = Box::new_uninit_slice(MIB);
+    let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
+    let _half = Block::new(&arena, MIB / 2, 1);
+    let before = arena.stats();
+    assert!(Block::try_new(&arena, MIB / 2, 1).is_none());
+    assert_eq!(arena.stats(), before);
+}
+
+#[test]
+fn a_call_that_succeeds_by_packing_records_no_error() {
+    let mut memory = Box::new_uninit_slice(MIB);
+    let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
+    let _most = Block::new(&arena, 900 * KIB, 1);
+    let _rest = Block::new(&arena, 70 * KIB, 1);
+    assert_eq!((arena.stats().needed_capacity, arena.last_error()), (MIB, None));
+}
+
+#[test]
+fn blocks_in_a_packed_slice_are_aligned_although_their_stack_is_not() {
+    let mut memory = Box::new_uninit_slice(MIB);
+    let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
+    drop(Block::new(&arena, arena.stats().largest_free, 1));
+    let mut odd: Vec<_> = (0..400).map(|n| Block::new(&arena, [48, 128][n % 2], 1)).collect();
+    odd.retain(|block| block.layout.size() == 48);
+    let aligned: Vec<_> = (0..300).map(|_| Block::new(&arena, 100, 128)).collect();
+    assert!(aligned.iter().all(|block| block.address() % 128 == 0));
+    arena.verify().unwrap();
+}
+
+/// The shortest slabs with the shortest gaps between them take two nodes for three units.
+#[test]
+fn freeing_works_when_there_are_more_runs_than_nodes() {
+    let arena = arena(MIB);
+    let (mut gaps, mut small) = (Vec::new(), Vec::new());
+    while let Some(mut gap) = Block::try_new(&arena, 2 * KIB, 1) {
+        assert!(gap.resize(256, 1));
+        gaps.push(gap);
+        small.extend((0..32).map(|_| Block::new(&arena, 16, 1)));
+    }
+    small.iter_mut().for_each(|block| block.fill(3));
+    assert!(arena.stats().needed_capacity < MIB);
+    let count = gaps.len();
+    drop(gaps);
+    arena.verify().unwrap();
+    assert_eq!(arena.stats().needed_capacity, MIB, "the nodes have not run out");
+    let mut again = fill_up(&arena, 256);
+    again.iter_mut().for_each(|block| block.fill(4));
+    assert!(again.len() >= count && small.iter().all(|block| block.starts_with(16, 3)));
+    drop((again, small));
+    drop(Block::new(&arena, MIB, 1));
+}
