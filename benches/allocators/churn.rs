@@ -1,12 +1,17 @@
 //! A steady set of live blocks, in which each step frees a random one and allocates another.
 
 use std::{
-    alloc::Layout, convert::identity, hint::black_box, iter::once, ops::RangeInclusive,
-    ptr::NonNull, time::Instant,
+    alloc::Layout,
+    convert::identity,
+    hint::black_box,
+    iter::once,
+    ops::RangeInclusive,
+    ptr::NonNull,
+    time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use stowage::backends::{Heap, Shm, Slice};
+use stowage::backends::{Anon, Heap, Shm, Slice};
 
 use crate::{
     peers::{self, NAMES, Ours, Peer, Region, local, locked, with_all_peers, with_peers},
@@ -109,7 +114,7 @@ impl<P: Peer> Drop for Churn<'_, P> {
     }
 }
 
-fn untouched<'a>(peer: impl Peer + 'a, trace: &'a Trace) -> Case<'a> {
+pub fn untouched<'a>(peer: impl Peer + 'a, trace: &'a Trace) -> Case<'a> {
     let mut churn = Churn::warm(peer, trace);
     case(move || churn.pass(|_| ()))
 }
@@ -139,11 +144,11 @@ pub fn table() -> Table {
     let (heap, arena) = (|| local(Heap::new(CAPACITY)), peers::shared(CAPACITY));
 
     row(&mut table, SMALL, small, untouched(heap(), small), unlocked(small))
-        .at_most(0.7, &["mimalloc"]);
+        .at_most(0.6, &["mimalloc"]);
 
     let ours = untouched(Ours(arena.cache()), small);
     row(&mut table, "Small blocks, a cache", small, ours, unlocked(small))
-        .at_most(0.7, &["mimalloc"]);
+        .at_most(0.6, &["mimalloc"]);
 
     let peers = with_all_peers!(CAPACITY, locked, |peer| untouched(peer, small));
     let ours = untouched(Ours(&arena), small);
@@ -159,10 +164,10 @@ pub fn table() -> Table {
     row(&mut table, "100 small blocks in a 64 KiB `Slice`", few, ours, peers);
 
     row(&mut table, TENSOR, tensor, untouched(heap(), tensor), unlocked(tensor))
-        .at_most(0.7, &["rlsf"]);
+        .at_most(0.5, &["rlsf"]);
 
     let ours = untouched(local(Shm::new(CAPACITY)), tensor);
-    row(&mut table, "Tensors on `Shm`", tensor, ours, unlocked(tensor)).at_most(0.7, &["rlsf"]);
+    row(&mut table, "Tensors on `Shm`", tensor, ours, unlocked(tensor)).at_most(0.5, &["rlsf"]);
     table
 }
 
@@ -202,6 +207,57 @@ pub fn tail() -> Table {
             cases.iter_mut().zip(&mut rounds).for_each(|(case, times)| times.push(case()));
         }
         table.row(title, rounds.into_iter().map(median).collect()).at_most(1.0, &["talc", "rlsf"]);
+    }
+    table
+}
+
+/// The time of each operation, from a new allocator on: the blocks are allocated, replaced and freed.
+fn times_from_new(peer: impl Peer, trace: &Trace, times: &mut Vec<Duration>) {
+    times.clear();
+    let mut timed = |work: &mut dyn FnMut()| {
+        let start = Instant::now();
+        work();
+        times.push(start.elapsed());
+    };
+    let mut live: Vec<_> = trace.first.iter().map(|&size| (NonNull::dangling(), size)).collect();
+    for (block, size) in &mut live {
+        timed(&mut || *block = peer.alloc(trace.layout(*size)).unwrap());
+    }
+    // SAFETY: each slot holds a live block and its size, and is filled again or not used again.
+    let free = |(block, size)| unsafe { peer.free(block, trace.layout(size)) };
+    for &(slot, size) in &trace.steps {
+        let slot = &mut live[slot as usize];
+        timed(&mut || free(*slot));
+        timed(&mut || *slot = (peer.alloc(trace.layout(size)).unwrap(), size));
+    }
+    live.iter().for_each(|&slot| timed(&mut || free(slot)));
+}
+
+/// The longest operation. Each counts with its least time in three runs, which leaves out what
+/// interrupts and the host add, and keeps the allocator's own page faults.
+fn longest_of<P: Peer>(new: impl Fn() -> P, trace: &Trace) -> f64 {
+    let (mut least, mut times) = (Vec::new(), Vec::new());
+    times_from_new(new(), trace, &mut least);
+    for _ in 0..2 {
+        times_from_new(new(), trace, &mut times);
+        least.iter_mut().zip(&times).for_each(|(least, &time)| *least = time.min(*least));
+    }
+    least.into_iter().max().unwrap().as_secs_f64() * 1e6
+}
+
+pub fn longest() -> Table {
+    let mut table = Table::against_peers("Longest operation, µs", &NAMES[..4], f64::min);
+    let traces =
+        [("A million small blocks", &Trace::small(1_000_000)), ("Tensors", &Trace::tensor())];
+    for (title, trace) in traces {
+        let region = || Region::anonymous(CAPACITY);
+        let row = vec![
+            longest_of(|| local(Anon::new(CAPACITY)), trace),
+            longest_of(|| peers::talc(region()), trace),
+            longest_of(|| peers::rlsf(region()), trace),
+            longest_of(|| peers::dlmalloc(region()), trace),
+        ];
+        table.row(title, row);
     }
     table
 }

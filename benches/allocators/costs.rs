@@ -28,7 +28,7 @@ fn map(file: &File, len: usize) -> Region {
 }
 
 /// A figure of `/proc/self/status`, in KiB.
-fn status(name: &str) -> f64 {
+pub fn status(name: &str) -> f64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     line.trim_matches([':', ' ', '\t', 'k', 'B']).parse().unwrap()

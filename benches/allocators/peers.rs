@@ -9,7 +9,10 @@ use std::{
     ptr::{self, NonNull},
 };
 
-use stowage::{Allocator, Arena, BackingStore, LocalArena, backends::Heap};
+use stowage::{
+    Allocator, Arena, BackingStore, Builder, GlobalArena, LocalArena,
+    backends::{Anon, Heap},
+};
 use talc::source::Claim;
 
 /// The columns of most tables.
@@ -73,6 +76,40 @@ peer!([A: GlobalAlloc] Global<A>, |self, block, old, new|
     self.0.dealloc(block.as_ptr(), old),
     NonNull::new(self.0.realloc(block.as_ptr(), old, new.size()))
 );
+
+/// A static [`GlobalAlloc`], called as a program calls its global allocator: not inlined.
+#[derive(Clone, Copy)]
+pub struct Installed {
+    alloc: unsafe fn(Layout) -> *mut u8,
+    free: unsafe fn(*mut u8, Layout),
+    resize: unsafe fn(*mut u8, Layout, usize) -> *mut u8,
+}
+
+peer!([] Installed, |self, block, old, new|
+    NonNull::new((self.alloc)(new)),
+    (self.free)(block.as_ptr(), old),
+    NonNull::new((self.resize)(block.as_ptr(), old, new.size()))
+);
+
+macro_rules! installed {
+    ($heap:expr) => {
+        std::hint::black_box(Installed {
+            // SAFETY: the function is stored as unsafe, with the method's contract.
+            alloc: |layout| unsafe { $heap.alloc(layout) },
+            // SAFETY: the same.
+            free: |block, layout| unsafe { $heap.dealloc(block, layout) },
+            // SAFETY: the same.
+            resize: |block, old, size| unsafe { $heap.realloc(block, old, size) },
+        })
+    };
+}
+
+/// stowage's threaded global allocator.
+pub fn threaded() -> Installed {
+    static HEAP: GlobalArena<Anon> =
+        GlobalArena::threaded(&HEAP, Builder::new(), || Anon::new(1 << 30));
+    installed!(HEAP)
+}
 
 type Tlsf = rlsf::Tlsf<'static, u32, u32, 28, 32>;
 

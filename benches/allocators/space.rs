@@ -1,6 +1,6 @@
 //! How much of a region holds live data. These figures are exact and do not depend on the machine.
 
-use std::{alloc::Layout, convert::identity, fs, ops::RangeInclusive, path::Path, ptr::NonNull};
+use std::{alloc::Layout, convert::identity, ops::RangeInclusive, ptr::NonNull};
 
 use fastrand::Rng;
 use stowage::backends::{Heap, Slice};
@@ -11,7 +11,8 @@ use crate::{
     report::Table,
 };
 
-const SEEDS: u64 = 5;
+const MIXES: [(&str, RangeInclusive<usize>); 3] =
+    [("16–512 B", 16..=512), ("16 B–64 KiB", 16..=64 << 10), ("1 KiB–1 MiB", 1 << 10..=1 << 20)];
 
 fn layout(size: usize) -> Layout {
     Layout::from_size_align(size, 8).unwrap()
@@ -19,7 +20,7 @@ fn layout(size: usize) -> Layout {
 
 /// The bytes that are live at the first failure, in steps that are 45% allocations, 35% frees and
 /// 20% resizes.
-fn live_at_failure(peer: &impl Peer, sizes: &RangeInclusive<usize>, seed: u64) -> f64 {
+pub fn live_at_failure(peer: &impl Peer, sizes: &RangeInclusive<usize>, seed: u64) -> f64 {
     let rng = &mut Rng::with_seed(seed);
     let mut live: Vec<(NonNull<u8>, Layout)> = Vec::new();
     let mut step = || {
@@ -45,7 +46,7 @@ fn live_at_failure(peer: &impl Peer, sizes: &RangeInclusive<usize>, seed: u64) -
 }
 
 /// The mean of each column.
-fn means(rows: &[Vec<f64>]) -> Vec<f64> {
+pub fn means(rows: &[Vec<f64>]) -> Vec<f64> {
     let mean = |column| rows.iter().map(|row| row[column]).sum::<f64>() / rows.len() as f64;
     (0..rows[0].len()).map(mean).collect()
 }
@@ -66,18 +67,15 @@ fn fill_row(capacity: usize, sizes: &RangeInclusive<usize>, slice: bool) -> Vec<
         });
         [ours].into_iter().chain(peers).map(|fill| 100.0 * fill).collect()
     };
-    means(&(0..SEEDS).map(run).collect::<Vec<_>>())
+    // The fewer blocks there are at the failure, the less one run says.
+    let seeds = if capacity / sizes.end() < 1 << 10 { 40 } else { 5 };
+    means(&(0..seeds).map(run).collect::<Vec<_>>())
 }
 
 pub fn fill() -> Table {
     let mut table = Table::against_peers("% live at first failure", &NAMES[..4], f64::max);
-    let mixes = [
-        ("16–512 B", 16..=512),
-        ("16 B–64 KiB", 16..=64 << 10),
-        ("1 KiB–1 MiB", 1 << 10..=1 << 20),
-    ];
-    let rows = mixes.each_ref().map(|(_, sizes)| fill_row(64 << 20, sizes, false));
-    for ((title, _), row) in mixes.iter().zip(&rows) {
+    let rows = MIXES.each_ref().map(|(_, sizes)| fill_row(64 << 20, sizes, false));
+    for ((title, _), row) in MIXES.iter().zip(&rows) {
         let lead = row[0] - row[1];
         table.row(&format!("64 MiB, {title}"), row.clone());
         table.target("lead over talc > −2", lead, lead > -2.0);
@@ -85,66 +83,20 @@ pub fn fill() -> Table {
     let mean = means(&rows);
     let lead = mean[0] - mean[1];
     table.row("64 MiB, mean of the three", mean).target("lead over talc > 0", lead, lead > 0.0);
-
-    let row = fill_row(64 << 10, &mixes[0].1, true);
-    let ours = row[0];
-    table.row("64 KiB `Slice`, 16–512 B", row).target("≥ 75", ours, ours >= 75.0);
-    table.row("512 KiB `Slice`, 16–512 B", fill_row(512 << 10, &mixes[0].1, true));
-    table.row("64 MiB `Slice`, 16 B–64 KiB", fill_row(64 << 20, &mixes[1].1, true));
     table
 }
 
-/// The buffers of one file as events in order: the buffer's number, its size and whether it begins.
-fn read_events(path: &Path) -> Vec<(usize, usize, bool)> {
-    let mut events = Vec::new();
-    for (id, line) in fs::read_to_string(path).unwrap().lines().skip(1).enumerate() {
-        let fields: Vec<usize> = line.split(',').skip(1).map(|n| n.parse().unwrap()).collect();
-        let [lower, upper, size] = fields[..] else { panic!("expected id,lower,upper,size") };
-        events.extend([(lower, true, id, size), (upper, false, id, size)]);
+pub fn slices() -> Table {
+    let mut table = Table::against_peers("% live at first failure", &NAMES[..4], f64::max);
+    let small = [64, 96, 256, 320, 512, 1024, 2048].map(|kib| (kib << 10, &MIXES[0], 5.0));
+    let large = MIXES.each_ref().map(|mix| (48 << 20, mix, 2.0));
+    for (capacity, (title, sizes), behind) in small.into_iter().chain(large) {
+        let row = fill_row(capacity, sizes, true);
+        let lead = row[0] - row[1];
+        let (count, unit) =
+            if capacity < 1 << 20 { (capacity >> 10, "KiB") } else { (capacity >> 20, "MiB") };
+        table.row(&format!("{count} {unit} `Slice`, {title}"), row);
+        table.target(&format!("lead over talc > −{behind}"), lead, lead > -behind);
     }
-    events.sort_unstable();
-    events.into_iter().map(|(_, begins, id, size)| (id, size, begins)).collect()
-}
-
-/// The span of addresses that the blocks took, and the peak of live bytes.
-fn replay(peer: &impl Peer, events: &[(usize, usize, bool)]) -> (f64, f64) {
-    let mut blocks = vec![NonNull::dangling(); events.len()];
-    let (mut low, mut high, mut live, mut peak) = (usize::MAX, 0, 0, 0);
-    for &(id, size, begins) in events {
-        if begins {
-            blocks[id] = peer.alloc(layout(size)).unwrap();
-            low = low.min(blocks[id].addr().get());
-            high = high.max(blocks[id].addr().get() + size);
-            live += size;
-            peak = peak.max(live);
-        } else {
-            // SAFETY: the buffer began earlier with this size.
-            unsafe { peer.free(blocks[id], layout(size)) };
-            live -= size;
-        }
-    }
-    ((high - low) as f64, peak as f64)
-}
-
-pub fn footprint(directory: &Path) -> Table {
-    const CAPACITY: usize = 64 << 20;
-    let (mut spans, mut with_tables) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir(directory).expect("the directory of traces") {
-        let path = entry.unwrap().path();
-        if path.extension().is_some_and(|extension| extension == "csv") {
-            let (events, arena) = (&read_events(&path), local(Heap::new(CAPACITY)));
-            let (span, peak) = replay(&arena, events);
-            let mut row = with_peers!(Region::anonymous(CAPACITY), identity, |peer| {
-                replay(&peer, events).0 / peak
-            });
-            row.insert(0, span / peak);
-            spans.push(row.clone());
-            row[0] += arena.0.stats().bookkeeping as f64 / peak;
-            with_tables.push(row);
-        }
-    }
-    let mut table = Table::against_peers("Footprint over peak live bytes", &NAMES[..4], f64::min);
-    table.row(&format!("Mean of {} traces", spans.len()), means(&spans)).at_most(1.0, &["talc"]);
-    table.row("The same with stowage's tables", means(&with_tables));
     table
 }

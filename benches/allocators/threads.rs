@@ -74,15 +74,23 @@ fn hand_over<P: Peer>(front: impl Fn() -> P + Sync, trace: &Trace, passes: u64) 
 pub fn table() -> Table {
     let mut table = Table::against_peers(UNIT, &NAMES, f64::min);
     let (trace, arena) = (&Trace::small(10_000), &peers::shared(CAPACITY));
-    let churning = || {
+    let churning = |threads| {
         with_all_peers!(CAPACITY, locked, |peer| {
-            Box::new(move |passes| churn(2, || &peer, trace, passes)) as Case
+            Box::new(move |passes| churn(threads, || &peer, trace, passes)) as Case
         })
     };
 
     let ours: Case = Box::new(|passes| churn(2, || Ours(arena.cache()), trace, passes));
-    let times = compare(CHURN, trace.operations(), once(ours).chain(churning()));
-    table.row(CHURN, times).at_most(0.8, &["mimalloc"]);
+    let times = compare(CHURN, trace.operations(), once(ours).chain(churning(2)));
+    table.row(CHURN, times).at_most(0.6, &["mimalloc"]);
+
+    for (title, threads) in
+        [("Global allocator, one thread", 1), ("Global allocator, two threads", 2)]
+    {
+        let ours: Case = Box::new(move |passes| churn(threads, peers::threaded, trace, passes));
+        let times = compare(title, trace.operations(), once(ours).chain(churning(threads)));
+        table.row(title, times).at_most(1.0, &["mimalloc"]);
+    }
 
     let ours: Case = Box::new(|passes| hand_over(|| Ours(arena.cache()), trace, passes));
     let peers = with_all_peers!(CAPACITY, locked, |peer| {
@@ -94,7 +102,7 @@ pub fn table() -> Table {
     let title = "Two threads, no caches";
     let uncached =
         |threads| -> Case { Box::new(move |passes| churn(threads, || Ours(arena), trace, passes)) };
-    let cases = once(uncached(2)).chain(churning()).chain(once(uncached(8)));
+    let cases = once(uncached(2)).chain(churning(2)).chain(once(uncached(8)));
     let mut times = compare(title, trace.operations(), cases);
     let (two, eight) = (times[0], times.pop().unwrap());
     table.row(title, times);

@@ -1,0 +1,121 @@
+//! Recorded allocations, replayed for their time and their footprint.
+
+use std::{alloc::Layout, convert::identity, fs, iter::once, path::Path, ptr::NonNull};
+
+use stowage::backends::Heap;
+
+use crate::{
+    churn::UNIT,
+    peers::{NAMES, Peer, Region, local, with_all_peers, with_peers},
+    report::Table,
+    space::means,
+    timing::{Case, case, compare},
+};
+
+const CAPACITY: usize = 2 << 30;
+
+/// What inference engines align their tensors to.
+const MODEL_ALIGN: usize = 64;
+
+/// The start or the end of one buffer's life.
+struct Event {
+    buffer: usize,
+    layout: Layout,
+    begins: bool,
+}
+
+/// The name and the events of each file in `directory` whose rows are `id,lower,upper,size`.
+fn read(directory: &Path, align: usize) -> Vec<(String, Vec<Event>)> {
+    let entries = fs::read_dir(directory).expect("the directory of traces");
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension() == Some("csv".as_ref()));
+    paths.sort();
+    let name = |path: &Path| path.file_stem().unwrap().display().to_string();
+    paths.iter().map(|path| (name(path), read_events(path, align))).collect()
+}
+
+fn read_events(path: &Path, align: usize) -> Vec<Event> {
+    let mut events = Vec::new();
+    for (id, line) in fs::read_to_string(path).unwrap().lines().skip(1).enumerate() {
+        let fields: Vec<usize> = line.split(',').skip(1).map(|n| n.parse().unwrap()).collect();
+        let [lower, upper, size] = fields[..] else { panic!("expected id,lower,upper,size") };
+        events.extend([(lower, true, id, size), (upper, false, id, size)]);
+    }
+    events.sort_unstable();
+    let event = |(_, begins, buffer, size)| Event {
+        buffer,
+        layout: Layout::from_size_align(size, align).unwrap(),
+        begins,
+    };
+    events.into_iter().map(event).collect()
+}
+
+/// Leaves in `blocks` where each buffer was.
+#[inline(never)]
+fn replay(peer: &impl Peer, events: &[Event], blocks: &mut [NonNull<u8>]) {
+    for &Event { buffer, layout, begins } in events {
+        if begins {
+            blocks[buffer] = peer.alloc(layout).unwrap();
+        } else {
+            // SAFETY: the buffer began earlier with this layout.
+            unsafe { peer.free(blocks[buffer], layout) };
+        }
+    }
+}
+
+fn timed<'a>(peer: impl Peer + 'a, events: &'a [Event]) -> Case<'a> {
+    let mut blocks = vec![NonNull::dangling(); events.len() / 2];
+    case(move || replay(&peer, events, &mut blocks))
+}
+
+pub fn speed(models: &Path) -> Table {
+    let mut table = Table::against_peers(UNIT, &NAMES, f64::min);
+    let mut rows = Vec::new();
+    for (name, events) in &read(models, MODEL_ALIGN) {
+        let ours = timed(local(Heap::new(CAPACITY)), events);
+        let peers = with_all_peers!(CAPACITY, identity, |peer| timed(peer, events));
+        let times = compare(name, events.len(), once(ours).chain(peers));
+        table.row(name, times.clone());
+        rows.push(times);
+    }
+    table.row("Mean", means(&rows)).at_most(1.0, &["rlsf"]);
+    table
+}
+
+/// The span of addresses that the blocks took.
+fn span(peer: &impl Peer, events: &[Event]) -> f64 {
+    let mut blocks = vec![NonNull::dangling(); events.len() / 2];
+    replay(peer, events, &mut blocks);
+    let start = |event: &Event| blocks[event.buffer].addr().get();
+    let end = events.iter().map(|event| start(event) + event.layout.size()).max();
+    (end.unwrap() - events.iter().map(start).min().unwrap()) as f64
+}
+
+fn peak(events: &[Event]) -> f64 {
+    let change = |event: &Event| event.layout.size() as f64 * if event.begins { 1.0 } else { -1.0 };
+    let step = |(live, peak): (f64, f64), change: f64| (live + change, peak.max(live + change));
+    events.iter().map(change).fold((0.0, 0.0), step).1
+}
+
+pub fn footprint(hard: Option<&Path>, models: Option<&Path>) -> Option<Table> {
+    let mut table = Table::against_peers("Footprint over peak live bytes", &NAMES[..4], f64::min);
+    for (title, directory, align) in [("models", models, MODEL_ALIGN), ("hard cases", hard, 8)] {
+        let Some(directory) = directory else { continue };
+        let (mut spans, mut with_tables) = (Vec::new(), Vec::new());
+        for (_, events) in &read(directory, align) {
+            let (arena, peak) = (local(Heap::new(CAPACITY)), peak(events));
+            let mut row =
+                with_peers!(Region::anonymous(CAPACITY), identity, |peer| span(&peer, events)
+                    / peak);
+            row.insert(0, span(&arena, events) / peak);
+            spans.push(row.clone());
+            row[0] += arena.0.stats().bookkeeping as f64 / peak;
+            with_tables.push(row);
+        }
+        table
+            .row(&format!("Mean of {} {title}", spans.len()), means(&spans))
+            .at_most(1.0, &["talc"]);
+        table.row("The same with stowage's tables", means(&with_tables));
+    }
+    (!table.rows.is_empty()).then_some(table)
+}
