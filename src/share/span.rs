@@ -279,9 +279,11 @@ fn inspect(fd: BorrowedFd<'_>) -> Result<(Access, u64), Error> {
 /// Whether `seals` prove that no one can write or shrink a file of this `mode`.
 ///
 /// The kernel grants the write seal only when no writable mapping exists. But sealing the execute
-/// bits of an executable file adds the write seal too, and from Linux 6.3 until a fix in 2026 it
-/// skips that check. Sealed execute bits never change, so such a file can always be told.
+/// bits of an executable file adds every other seal on its contents too, and from Linux 6.3 until a fix
+/// in 2026 it skips that check. Such kernels also let an ACL clear the sealed execute bits, so the full
+/// set of seals is suspect whatever the mode.
 fn freezes(seals: SealFlags, mode: fs::RawMode) -> bool {
-    let may_be_implied = seals.contains(SealFlags::EXEC) && mode & 0o111 != 0;
+    let has_full_set = seals.contains(SealFlags::GROW | SealFlags::FUTURE_WRITE);
+    let may_be_implied = seals.contains(SealFlags::EXEC) && (mode & 0o111 != 0 || has_full_set);
     seals.contains(SealFlags::WRITE | SealFlags::SHRINK) && !may_be_implied
 }

@@ -145,10 +145,22 @@ fn the_exec_seal_does_not_freeze_a_file_that_is_mapped_for_writing() {
         assert_eq!(unsafe { libc::munmap(peer, 4096) }, 0);
         assert!(add_seals(&file, libc::F_SEAL_EXEC));
     }
-    let span = Span::new(file, 0, 4096).unwrap();
-    assert!(!span.access().intersects(Access::WRITE | Access::FROZEN));
-    assert_eq!(kind(Frozen::new(&span)), ErrorKind::PermissionDenied);
-    span.read_at(0, &mut [0; 8]).unwrap();
+    let assert_refused = || {
+        let span = Span::new(file.try_clone().unwrap(), 0, 4096).unwrap();
+        assert!(!span.access().intersects(Access::WRITE | Access::FROZEN));
+        assert_eq!(kind(Frozen::new(&span)), ErrorKind::PermissionDenied);
+        span.read_at(0, &mut [0; 8]).unwrap();
+    };
+    assert_refused();
+
+    // Version 2, and then reading and writing for the owner, the group and others.
+    let entries = [1, 4, 0x20].map(|tag| [tag, 0, 6, 0, 255, 255, 255, 255]);
+    let (name, acl) =
+        (c"system.posix_acl_access", [&[2_u8, 0, 0, 0], entries.as_flattened()].concat());
+    // SAFETY: the call reads the name and that many bytes of the list.
+    let status = unsafe { libc::fsetxattr(fd, name.as_ptr(), acl.as_ptr().cast(), acl.len(), 0) };
+    println!("an ACL cleared the sealed execute bits: {}", status == 0);
+    assert_refused();
 }
 
 #[test]
@@ -156,7 +168,7 @@ fn the_exec_seal_does_not_freeze_a_file_that_is_mapped_for_writing() {
 fn the_exec_seal_or_an_execute_bit_alone_leaves_a_file_frozen() {
     for flag in [libc::MFD_NOEXEC_SEAL, libc::MFD_EXEC] {
         let file = memfd(flag);
-        assert!(add_seals(&file, libc::F_SEAL_WRITE | libc::F_SEAL_SHRINK));
+        assert!(add_seals(&file, libc::F_SEAL_WRITE | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW));
         assert_eq!(*Frozen::new(&Span::new(file, 0, 4096).unwrap()).unwrap(), [0; 4096]);
     }
 }
