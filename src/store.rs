@@ -45,6 +45,7 @@ use crate::{Allocator, Bookkeeping, Error, ErrorKind};
 /// - A committed range can be read and written, and keeps its contents, until it is decommitted or
 ///   the store is dropped. No safe code reaches it except through the allocator's blocks.
 /// - `commit` and `decommit` leave the bytes outside their range alone.
+/// - [`is_in_this_process`](Self::is_in_this_process) never changes within one process.
 /// - [`Contents::Zeroed`] and the [`Capabilities`] are true.
 pub unsafe trait BackingStore {
     /// The addresses of the store. The length is its capacity.

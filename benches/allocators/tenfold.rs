@@ -72,7 +72,8 @@ fn cycle(peer: &impl Peer, size: usize) {
 fn packed(count: usize) -> f64 {
     let mut memory = Box::new_uninit_slice(count * HOLE * 21 / 10);
     let arena = Ours(LocalArena::new(Slice::new(&mut memory)).unwrap());
-    cycle(&arena, arena.0.stats().largest_free);
+    // Only packing makes room for this block.
+    cycle(&arena, arena.0.stats().capacity / 100 * 98);
     among_holes(arena, count, |arena| cycle(arena, 4 * HOLE))
 }
 

@@ -12,7 +12,8 @@ pub struct Stats {
     /// What has storage reserved, in whole granules.
     pub committed: usize,
     /// The largest block of alignment 1 that is sure to fit, storage permitting. Among very
-    /// many free ranges of nearly that size, one may be up to 3% larger.
+    /// many free ranges of nearly that size, one may be up to 3% larger. A `Slice` may hold more, by
+    /// giving up tables.
     pub largest_free: usize,
     /// The most memory that the allocator's tables can have touched, less what `trim` has given back.
     /// For tables inside the region, what they take from it.

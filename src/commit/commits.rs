@@ -127,6 +127,12 @@ impl Commits {
         (!range.is_empty()).then(|| self.bytes_of(hole))
     }
 
+    /// Where the first committed granule from `offset` on starts, or else the region's end.
+    pub(crate) fn next_committed(&self, offset: usize) -> usize {
+        let next = self.granules.find(self.touched(&(offset..self.len)), true);
+        self.len.min(next << self.shift).max(offset)
+    }
+
     /// The holes in the granules that `range` touches.
     pub(crate) fn holes(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let end = range.end;

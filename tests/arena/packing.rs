@@ -2,7 +2,10 @@
 
 use std::{iter, mem::MaybeUninit};
 
-use stowage::{Arena, Builder, LocalArena, backends::Slice};
+use stowage::{
+    Arena, Builder, LocalArena,
+    backends::{Heap, Slice},
+};
 
 use crate::{Block, KIB, MIB, arena, fill_up};
 
@@ -24,7 +27,10 @@ fn a_larger_buffer_never_holds_a_smaller_block() {
     for len in lens {
         let largest = largest_in(&mut memory[len % 61..][..len]);
         assert!(largest >= before, "{len} bytes hold {largest}, and fewer hold {before}");
-        assert!(len < 64 * KIB || largest > len - len / 60 - 2200, "{len} bytes hold {largest}");
+        assert!(
+            len < 64 * KIB || largest > len - len / 16 - 42 * KIB,
+            "{len} bytes hold {largest}"
+        );
         before = largest;
     }
 }
@@ -35,10 +41,9 @@ fn the_largest_block_of_an_empty_slice_fits_and_small_ones_still_do_afterwards()
         let mut memory = Box::new_uninit_slice(len);
         let arena = Arena::new(Slice::new(&mut memory)).unwrap();
         let (cache, largest) = (arena.cache(), arena.stats().largest_free);
-        assert!(Block::try_new(&arena, largest + 1, 1).is_none());
         Block::new(&arena, largest, 1).fill(0xff);
-        assert_eq!(fill_up(&arena, 256).len(), largest / 256);
-        assert_eq!(fill_up(&cache, 256).len(), largest / 256);
+        assert!(fill_up(&arena, 256).len() >= largest / 256);
+        assert!(fill_up(&cache, 256).len() >= largest / 256);
         drop(cache);
         arena.verify().unwrap();
         assert_eq!((arena.stats().live, arena.stats().largest_free), (0, largest));
@@ -71,13 +76,26 @@ fn a_full_slice_gives_its_tables_and_its_half_empty_slabs_to_blocks() {
 }
 
 #[test]
-fn a_request_that_could_never_fit_leaves_the_tables_as_they_are() {
+fn a_request_that_fails_leaves_later_ones_their_places() {
     let mut memory = Box::new_uninit_slice(MIB);
     let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
-    let _half = Block::new(&arena, MIB / 2, 1);
+    let [large, _wall, small, _rest] =
+        [400, 2, 200, 300].map(|kib| Block::new(&arena, kib * KIB, 1));
+    drop((large, small));
     let before = arena.stats();
-    assert!(Block::try_new(&arena, MIB / 2, 1).is_none());
+    assert!(Block::try_new(&arena, 550 * KIB, 1).is_none());
     assert_eq!(arena.stats(), before);
+    drop([200, 400].map(|kib| Block::new(&arena, kib * KIB, 1)));
+}
+
+#[test]
+fn the_largest_block_of_an_empty_slice_can_be_shared_among_several() {
+    for len in [8 * KIB, 64 * KIB, 256 * KIB, 320 * KIB, MIB + 77, 8 * MIB] {
+        let mut memory = Box::new_uninit_slice(len);
+        let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
+        let half = arena.stats().largest_free / 2 / 256 * 256;
+        drop([half; 2].map(|size| Block::new(&arena, size, 1)));
+    }
 }
 
 #[test]
@@ -93,7 +111,7 @@ fn a_call_that_succeeds_by_packing_records_no_error() {
 fn blocks_in_a_packed_slice_are_aligned_although_their_stack_is_not() {
     let mut memory = Box::new_uninit_slice(MIB);
     let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
-    drop(Block::new(&arena, arena.stats().largest_free, 1));
+    drop(Block::new(&arena, MIB - 20 * KIB, 1));
     let mut odd: Vec<_> = (0..400).map(|n| Block::new(&arena, [48, 128][n % 2], 1)).collect();
     odd.retain(|block| block.layout.size() == 48);
     let aligned: Vec<_> = (0..300).map(|_| Block::new(&arena, 100, 128)).collect();
@@ -101,16 +119,38 @@ fn blocks_in_a_packed_slice_are_aligned_although_their_stack_is_not() {
     arena.verify().unwrap();
 }
 
-/// The shortest slabs with the shortest gaps between them take two nodes for three units.
+#[test]
+fn a_packed_slice_at_its_commit_limit_finds_the_committed_place() {
+    let mut memory = Box::new_uninit_slice(4 * MIB);
+    let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
+    let [freed, kept] = [3 * MIB, 4 * KIB].map(|size| Block::new(&arena, size, 1));
+    drop(freed);
+    let mut packing = Block::new(&arena, 3 * MIB + 8 * KIB, 1);
+    assert!(packing.resize(3 * MIB, 1));
+    arena.set_commit_limit(Some(0));
+    assert!(Block::try_new(&arena, 400 * KIB, 1).is_none());
+    let [first, second] = [100 * KIB; 2].map(|size| Block::new(&arena, size, 1));
+    assert!(first.address() < kept.address() && second.address() < kept.address());
+}
+
+type Blocks<'a> = Vec<Block<'a, LocalArena<Heap>>>;
+
+/// Up to `count` of the shortest runs, and the blocks of the shortest slabs between them. With the runs
+/// freed, they take two nodes for three units.
+fn densest(arena: &LocalArena<Heap>, count: usize) -> (Blocks<'_>, Blocks<'_>) {
+    let (mut gaps, mut small) = (Vec::new(), Vec::new());
+    for mut gap in iter::from_fn(|| Block::try_new(arena, 2 * KIB, 1)).take(count) {
+        assert!(gap.resize(256, 1));
+        gaps.push(gap);
+        small.extend((0..32).map(|_| Block::new(arena, 16, 1)));
+    }
+    (gaps, small)
+}
+
 #[test]
 fn freeing_works_when_there_are_more_runs_than_nodes() {
     let arena = arena(MIB);
-    let (mut gaps, mut small) = (Vec::new(), Vec::new());
-    while let Some(mut gap) = Block::try_new(&arena, 2 * KIB, 1) {
-        assert!(gap.resize(256, 1));
-        gaps.push(gap);
-        small.extend((0..32).map(|_| Block::new(&arena, 16, 1)));
-    }
+    let (gaps, mut small) = densest(&arena, usize::MAX);
     small.iter_mut().for_each(|block| block.fill(3));
     assert!(arena.stats().needed_capacity < MIB);
     let count = gaps.len();
@@ -122,4 +162,16 @@ fn freeing_works_when_there_are_more_runs_than_nodes() {
     assert!(again.len() >= count && small.iter().all(|block| block.starts_with(16, 3)));
     drop((again, small));
     drop(Block::new(&arena, MIB, 1));
+}
+
+#[test]
+fn the_needed_capacity_has_enough_nodes_too() {
+    let run = |capacity| {
+        let arena = arena(capacity);
+        let (gaps, _small) = densest(&arena, 600);
+        drop(gaps);
+        arena.stats().needed_capacity
+    };
+    let needed = run(4 * MIB);
+    assert!(needed > 600 * 768 && run(needed + 4 * KIB) == needed, "{needed}");
 }

@@ -68,13 +68,12 @@ fn a_block_that_shrank_in_its_slab_is_not_given_to_a_request_that_it_does_not_su
 fn what_a_block_left_in_its_slab_comes_back_after_packing() {
     let mut memory = Box::new_uninit_slice(512 * KIB);
     let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
-    let largest = arena.stats().largest_free;
     let mut block = Block::new(&arena, 1000, 1);
     arena.set_commit_limit(Some(0));
     let ballast = fill_up(&arena, 16);
     assert!(block.resize(16, 1));
     arena.set_commit_limit(None);
     drop((fill_up(&arena, 4096), ballast, block));
-    drop(Block::new(&arena, largest, 1));
+    drop(Block::new(&arena, 500 * KIB, 1));
     arena.verify().unwrap();
 }

@@ -1,6 +1,6 @@
 //! Programs have sized their buffers by the released `needed_capacity`.
 
-use std::{env, fs, mem::MaybeUninit, ptr::NonNull};
+use std::{alloc::Layout, env, fs, mem::MaybeUninit, ptr::NonNull};
 
 use crate::{
     outside::Outside,
@@ -84,6 +84,22 @@ fn seeded_workloads_fit_in_the_capacity_that_the_release_reported() {
 #[test]
 fn the_densest_pattern_fits_in_the_capacity_that_the_release_reported() {
     assert_still_fits("the densest pattern", &workload::densest(8000), 16 * MIB);
+}
+
+/// Their number depends on where the first block lies, and not only on the room.
+#[test]
+fn a_small_slice_holds_as_many_aligned_blocks_as_in_the_release() {
+    let mut memory = Box::<[u8]>::new_uninit_slice(68 * KIB);
+    let start = memory.as_ptr().addr().wrapping_neg() % (4 * KIB);
+    for (len, size) in
+        (KIB..64 * KIB).step_by(KIB).flat_map(|len| [(len + 16, 256), (len + 16, 4096)])
+    {
+        let calls = [Call::Allocate(Layout::from_size_align(size, size).unwrap()); 256];
+        let before =
+            run!(released, released::backends::Slice::new(&mut memory[start..][..len]), &calls).0;
+        let now = run!(today, today::backends::Slice::new(&mut memory[start..][..len]), &calls).0;
+        assert!(now >= before, "{len} bytes hold {now} blocks of {size}, and held {before}");
+    }
 }
 
 #[test]

@@ -142,8 +142,10 @@ impl Geometry {
     }
 
     fn table_bytes_for(&self, capacity: usize) -> usize {
-        let spent = self.tier.method.spent_bytes(self.dimensions(capacity));
-        self.kept_bytes(capacity, self.tier.stack_depth) + spent
+        // Counted as if they lay outside, since the first block must stay where it always was.
+        let outside = Self { inside: false, ..*self };
+        let spent = self.tier.method.spent_bytes(outside.dimensions(capacity));
+        outside.kept_bytes(capacity, self.tier.stack_depth) + spent
     }
 
     /// The bytes of the tables that cannot be done without, with stacks of `depth`.
@@ -217,27 +219,35 @@ impl Geometry {
         })
     }
 
-    /// The division that an empty arena can change to, if it holds a larger block than the first.
+    /// The bytes that an empty arena promises to hold in one block, if its tables lie inside.
     ///
-    /// Tables grow in steps, so the first division of a larger region can leave less room than that of
-    /// a smaller one. The larger of the two divisions never does.
+    /// Tables grow in steps, so a larger region can leave less room at first than a smaller one. This
+    /// figure never falls. It is no more than the first room unless it has to be, since only that can
+    /// be shared among several blocks.
+    fn promised_room(&self) -> usize {
+        let (capacity, method) = (self.capacity(), self.tier.method);
+        // A bitmap's tables grow by at most 16 bytes at a time, and by the stacks in the second tier.
+        let in_bitmap = |tier: Tier, below: Tier| {
+            let last = capacity.min(below.min_capacity - 1);
+            let nearby = (0..16).map(|less| last.saturating_sub(less));
+            nearby.map(|capacity| Self { tier, ..*self }.room(capacity)).fold(0, usize::max)
+        };
+        let in_small = if capacity >= SMALL.min_capacity { in_bitmap(SMALL, LARGE) } else { 0 };
+        // The tables of runs grow by far less than a KiB in each KiB.
+        let in_runs = if method == Method::Runs { self.room(capacity / 1024 * 1024) } else { 0 };
+        in_bitmap(TINY, SMALL).max(in_small).max(in_runs)
+    }
+
+    /// The division that an empty arena can change to, if it holds a larger block than the first.
     pub(super) fn widest(&self, classes: Classes) -> Option<Division> {
         if !self.inside {
             return None;
         }
-        let capacity = self.capacity();
-        let (stack_depth, wanted) = if self.tier.method == Method::Runs {
-            // These tables grow only just past a multiple of 1 KiB, and by less than that.
-            let (counted, depth) = ((capacity - 1) / 1024 * 1024, self.packed_depth());
-            (depth, counted.saturating_sub(self.kept_bytes(capacity, depth) + BITMAP_ALIGN))
-        } else {
-            // These grow by 16 bytes at most, and by the stacks at the start of the second tier.
-            let nearby = (0..16).map(|less| self.room(capacity.saturating_sub(less)));
-            let tiny = Self { tier: TINY, ..*self }.room(capacity.min(SMALL.min_capacity - 1));
-            (0, nearby.fold(tiny, usize::max))
-        };
-        let kept = self.kept_bytes(capacity, stack_depth);
-        let room = wanted.min(capacity.saturating_sub(kept + BITMAP_ALIGN - 1));
+        let stack_depth = if self.tier.method == Method::Runs { self.packed_depth() } else { 0 };
+        let kept = self.kept_bytes(self.capacity(), stack_depth);
+        let room = self.capacity().saturating_sub(kept + BITMAP_ALIGN - 1);
+        // A small region gives its stacks up only to keep its promise.
+        let room = if stack_depth == 0 { room.min(self.promised_room()) } else { room };
         let end = self.tables_inside().start + kept;
         let start = end + padding(self.address().wrapping_add(end), BITMAP_ALIGN);
         let largest_in = |blocks| classes.largest_in(self.address(), blocks);
@@ -245,9 +255,18 @@ impl Geometry {
             .then_some(Division { stack_depth, blocks: start..start + room })
     }
 
-    /// A capacity of this tier in which blocks can extend to `reach`, and close to the least one.
-    pub(super) fn capacity_for(&self, reach: usize) -> usize {
-        let room = reach.saturating_sub(self.origin()).max(1);
+    /// The largest block that is sure to fit in an empty arena.
+    pub(super) fn largest_when_empty(&self, classes: Classes) -> usize {
+        let room = if self.inside { self.promised_room() } else { usize::MAX };
+        let widest = self.widest(classes).filter(|_| room > self.blocks().len());
+        let blocks = widest.map_or(self.blocks(), |division| division.blocks);
+        classes.largest_in(self.address(), blocks.start..blocks.start + room.min(blocks.len()))
+    }
+
+    /// A capacity of this tier in which blocks can extend to `reach` and have `least_room`, and close
+    /// to the least one.
+    pub(super) fn capacity_for(&self, reach: usize, least_room: usize) -> usize {
+        let room = reach.saturating_sub(self.origin()).max(least_room).max(1);
         let (mut low, mut enough) = (self.tier.min_capacity, self.capacity());
         while low < enough {
             let middle = low.midpoint(enough);

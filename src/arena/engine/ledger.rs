@@ -8,7 +8,7 @@ use super::geometry::{Division, Geometry};
 use crate::{
     Error, Stats,
     commit::Commits,
-    place::{CacheSlots, Class, Classes, FreeRun, Search, Slots, Space, Stacks, Walk},
+    place::{CacheSlots, Class, Classes, FreeRun, Search, Slots, Space, Stacks, Walk, padding},
     table::{Discard, Table},
 };
 
@@ -180,12 +180,15 @@ impl Ledger {
 
     /// Places a run, which may lie in granules that are not committed.
     pub(super) fn place(&mut self, size: usize, align: usize, search: Search) -> Option<usize> {
-        self.space.allocate(size, align, search, &|_| true)
+        self.space.allocate(size, align, search, &|_| Ok(()))
     }
 
     /// Places a run where it needs no new storage.
     pub(super) fn place_committed(&mut self, size: usize, align: usize) -> Option<usize> {
-        let committed = |offset| self.commits.first_hole(offset..offset + size).is_none();
+        let committed = |offset| match self.commits.first_hole(offset..offset + size) {
+            None => Ok(()),
+            Some(hole) => Err(self.commits.next_committed(hole.end)),
+        };
         self.space.allocate(size, align, Search::Thorough, &committed)
     }
 
@@ -211,19 +214,30 @@ impl Ledger {
         classes.layout_for(self.space.size_at(offset)?)
     }
 
-    /// Gives blocks the memory of those tables inside the region that can be done without, if that
-    /// could help to place `size` more bytes. Returns whether anything changed.
-    pub(super) fn make_room(&mut self, size: usize, geometry: &Geometry, classes: Classes) -> bool {
+    /// Gives blocks the memory of those tables inside the region that can be done without, if a block
+    /// of `layout` then fits. Returns whether it did. A request that fails anyway changes nothing, since
+    /// a program may go on to make others that fit only as blocks are placed now.
+    pub(super) fn make_room(
+        &mut self,
+        layout: Layout,
+        geometry: &Geometry,
+        classes: Classes,
+    ) -> bool {
         self.empty_stacks();
-        let (live, before) = (self.space.live(), self.space.bytes());
-        let widest = geometry.widest(classes).filter(|_| live == 0);
-        let is_move = widest.is_some();
-        let division = widest.or_else(|| geometry.packed().filter(|_| self.space.has_slabs()));
-        let Some(Division { stack_depth, blocks }) =
-            division.filter(|new| new.blocks != before && size <= new.blocks.len() - live)
-        else {
-            return false;
+        let before = self.space.bytes();
+        let widest = geometry.widest(classes).filter(|_| self.space.live() == 0);
+        let (is_move, free_end) = match &widest {
+            Some(widest) => (true, widest.blocks.end),
+            None => (false, self.space.end_of_free_front()),
         };
+        let division = widest.or_else(|| geometry.packed().filter(|_| self.space.has_slabs()));
+        let fits = |new: &Division| {
+            let skip =
+                padding(geometry.address() + new.blocks.start, classes.align(layout.align()));
+            let room = (free_end - new.blocks.start).saturating_sub(skip);
+            new.blocks != before && classes.footprint(layout) <= room
+        };
+        let Some(Division { stack_depth, blocks }) = division.filter(fits) else { return false };
         self.stacks.set_depth(stack_depth);
         if is_move {
             self.space.move_to(geometry.address(), blocks.clone());
@@ -267,8 +281,7 @@ impl Ledger {
         let live = self.space.live() - stacked;
         let largest_free = if live == 0 {
             // Draining the stacks would free everything.
-            let widest = geometry.widest(classes).map(|division| division.blocks);
-            classes.largest_in(geometry.address(), widest.unwrap_or_else(|| geometry.blocks()))
+            geometry.largest_when_empty(classes)
         } else {
             self.space.largest_free(geometry.address(), classes).max(self.stacks.largest())
         };
@@ -283,7 +296,7 @@ impl Ledger {
             needed_capacity: if ran_out {
                 geometry.capacity()
             } else {
-                geometry.capacity_for(reach)
+                geometry.capacity_for(reach, self.space.least_len())
             },
         }
     }

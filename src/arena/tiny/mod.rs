@@ -156,8 +156,8 @@ impl<'a, L: RawMutex> TinyArena<'a, L> {
     /// Prepares an arena that gets its buffer on the first allocation, so it can be a `static`.
     ///
     /// `make_store` is called once, under the lock, and must not allocate from this arena. If it
-    /// fails, or its buffer is one that [`new`](TinyArena::new) refuses, every allocation fails. If
-    /// it panics, the program aborts.
+    /// fails, or its buffer is one that [`new`](TinyArena::new) refuses, every allocation fails. It
+    /// must not panic: the program would abort, or hang if the panic allocates from this arena.
     ///
     /// ```
     /// use stowage::{TinyArena, backends::StaticBuffer};

@@ -134,7 +134,7 @@ impl Bitmap {
         size: usize,
         align: usize,
         search: Search,
-        accept: impl Fn(usize) -> bool,
+        accept: impl Fn(usize) -> Result<(), usize>,
     ) -> Option<usize> {
         let (units, len) = (size.div_ceil(UNIT), self.units());
         let (mut from, mut probes, mut all) = (self.reserve, 0, self.reserve == 0);
@@ -154,10 +154,12 @@ impl Bitmap {
             if hurried && size <= self.len - (start + skip) * UNIT {
                 (start, skip) = (start + skip, 0);
             }
-            if skip == 0 && accept(start * UNIT) {
-                break start;
-            }
-            (from, probes) = (start + skip.max(1), probes + 1);
+            from = match (skip == 0).then(|| accept(start * UNIT)) {
+                None => start + skip,
+                Some(Ok(())) => break start,
+                Some(Err(next)) => next.div_ceil(UNIT).max(start + 1),
+            };
+            probes += 1;
         };
         self.mark(start * UNIT, size);
         self.guide.taken(&self.used, len, start..start + units);

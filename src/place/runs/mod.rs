@@ -42,6 +42,9 @@ use crate::table::{Cutter, Shape};
 /// The runs that a quick search tries in each bin.
 const PROBES: usize = 4;
 
+/// The nodes that a pool has beyond one for every two units.
+const EXTRA_NODES: usize = 64;
+
 pub(super) const UNIT: usize = 256;
 
 #[inline(always)]
@@ -78,7 +81,20 @@ impl Runs {
     fn counts(dimensions: Dimensions) -> (usize, u32, u32, usize) {
         let units = dimensions.len.div_ceil(UNIT);
         let bins = bin_of(units) + 1;
-        (units, bins, bins + CLASSES as u32, units / 2 + 64)
+        (units, bins, bins + CLASSES as u32, units / 2 + EXTRA_NODES)
+    }
+
+    /// The least length whose pool would not have been exhausted so far.
+    pub(super) fn least_len(&self) -> usize {
+        (self.pool.needed() + 1).saturating_sub(EXTRA_NODES).saturating_mul(2 * UNIT)
+    }
+
+    /// The free bytes at the start.
+    pub(super) fn free_front(&self) -> usize {
+        if self.top == 0 {
+            return self.len;
+        }
+        self.free_run_at(0).map_or(0, |id| self.units(id).end * UNIT)
     }
 
     /// The bytes of the tables that are not needed after [packing](Self::pack).
@@ -327,7 +343,7 @@ impl Runs {
         self.free_runs -= 1;
     }
 
-    /// The free run that starts at `unit`, where a block or a slab ends.
+    /// The free run that starts at `unit`, where no free run ends.
     fn free_run_at(&self, unit: usize) -> Option<NodeId> {
         self.boundaries.find(&self.pool, unit as u32).map(|entry| entry - START)
     }

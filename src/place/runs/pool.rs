@@ -27,6 +27,9 @@ pub(super) const START: u32 = 2;
 pub(super) const END: u32 = 4;
 const WORDS: u32 = 6;
 
+/// The nodes that one operation may take.
+const RESERVE: usize = 3;
+
 pub(super) type Node = [u32; WORDS as usize];
 
 pub(super) struct Pool {
@@ -35,6 +38,8 @@ pub(super) struct Pool {
     heads: u32,
     /// Recycled nodes, linked through `NEXT`.
     spare: NodeId,
+    /// The most nodes that it had before it was last cut short.
+    peak: usize,
 }
 
 impl Pool {
@@ -49,7 +54,7 @@ impl Pool {
     pub(super) fn new(cutter: &mut Cutter, heads: u32, nodes: usize) -> Self {
         let mut words = cutter.cut(Self::words(heads, nodes));
         words.set_len(heads as usize);
-        Self { words, heads, spare: 0 }
+        Self { words, heads, spare: 0, peak: 0 }
     }
 
     pub(super) fn bytes_in_use(&self) -> usize {
@@ -61,6 +66,11 @@ impl Pool {
         (self.words.len() - self.heads as usize) / WORDS as usize
     }
 
+    /// The nodes that a pool needs to get this far without being exhausted.
+    pub(super) fn needed(&self) -> usize {
+        self.peak.max(self.len()) + RESERVE
+    }
+
     /// Whether a node that once existed still does.
     pub(super) fn has(&self, id: NodeId) -> bool {
         (id as usize) < self.words.len()
@@ -68,7 +78,7 @@ impl Pool {
 
     /// Whether fewer nodes are left than one operation may take.
     pub(super) fn is_exhausted(&self) -> bool {
-        self.words.capacity() - self.words.len() < 3 * WORDS as usize
+        self.words.capacity() - self.words.len() < RESERVE * WORDS as usize
     }
 
     /// Takes a recycled node.
@@ -170,6 +180,7 @@ impl Pool {
 
     pub(super) fn truncate(&mut self, end: NodeId, discard: Discard) {
         let touched = self.words.len();
+        self.peak = self.peak.max(self.len());
         self.words.set_len(end as usize);
         self.words.discard(end as usize..touched, discard);
     }

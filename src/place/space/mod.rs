@@ -144,6 +144,17 @@ impl Space {
         matches!(&self.tables, Tables::Bitmap(bitmap) if bitmap.is_packed())
     }
 
+    /// Where the free run at the start of a space with slabs ends. It may be empty.
+    pub(crate) fn end_of_free_front(&self) -> usize {
+        let Tables::Runs(runs) = &self.tables else { return self.bytes.start };
+        self.bytes.start + runs.free_front()
+    }
+
+    /// The length of the shortest space that has as many nodes as this one has needed.
+    pub(crate) fn least_len(&self) -> usize {
+        if let Tables::Runs(runs) = &self.tables { runs.least_len() } else { 0 }
+    }
+
     /// The tables, ready for one operation.
     #[inline]
     fn tables(&mut self) -> &mut Tables {
@@ -192,24 +203,25 @@ impl Space {
                 Some(self.bytes.start + offset)
             }
             _ if self.dimensions.records => None,
-            _ => self.allocate(size, align, Search::Quick, &|_| true),
+            _ => self.allocate(size, align, Search::Quick, &|_| Ok(())),
         }
     }
 
-    /// Places a block at an offset that the caller will `accept`.
+    /// Places a block at an offset that the caller will `accept`. When it refuses one, it names the
+    /// next that is worth asking about.
     #[inline(never)]
     pub(crate) fn allocate(
         &mut self,
         size: usize,
         align: usize,
         search: Search,
-        accept: &dyn Fn(usize) -> bool,
+        accept: &dyn Fn(usize) -> Result<(), usize>,
     ) -> Option<usize> {
         let (origin, records) = (self.bytes.start, self.dimensions.records);
-        let accept = |offset| accept(origin + offset);
+        let accept = |offset| accept(origin + offset).map_err(|next| next - origin);
         let offset = match self.tables() {
             Tables::Runs(runs) => runs
-                .allocate(size, align, search, &accept)
+                .allocate(size, align, search, &|offset| accept(offset).is_ok())
                 .inspect(|&offset| _ = records.then(|| runs.record(offset, size))),
             Tables::Bitmap(bitmap) => bitmap.allocate(size, align, search, accept),
         }?;

@@ -66,18 +66,19 @@ impl<'a> Supplier<'a> {
 
     /// Allocates a block that is not empty, or records why it cannot.
     pub(super) fn alloc(&self, layout: Layout, fill: Fill, miss: Miss) -> Option<NonNull<u8>> {
-        let block = self.persisting(layout.size(), miss, |miss| self.attempt(layout, fill, miss));
+        let block = self.persisting(layout, miss, |miss| self.attempt(layout, fill, miss));
         block.map_err(|error| self.fail(error)).ok()
     }
 
-    /// Runs `attempt`, and again if `size` bytes may fit once the tables have made room.
+    /// Runs `attempt`, and again if a block of `layout` fits once the tables have made room.
     fn persisting<R>(
         &self,
-        size: usize,
+        layout: Layout,
         mut miss: Miss,
         attempt: impl Fn(Miss) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        let make_room = |ledger: &mut Ledger| ledger.make_room(size, self.geometry, *self.classes);
+        let make_room =
+            |ledger: &mut Ledger| ledger.make_room(layout, self.geometry, *self.classes);
         loop {
             match attempt(miss.take()) {
                 Err(error) if error == OUT_OF_SPACE && self.committer.locked(make_room) => {}

@@ -46,7 +46,7 @@ impl Supplier<'_> {
         // A failed search has freed what it could, perhaps the block's neighbour.
         let attempt =
             |miss| self.attempt(new, fill, miss).map(Room::There).or_else(|e| stay(!is_move, e));
-        let room = self.persisting(new.size().saturating_sub(old.size()), miss, attempt);
+        let room = self.persisting(new, miss, attempt);
         room.or_else(|error| stay(is_move, error)).map_err(|error| self.fail(error)).ok()
     }
 

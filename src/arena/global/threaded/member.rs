@@ -35,6 +35,9 @@ struct Joined {
 // the arena's `started` flag.
 unsafe impl Sync for Member {}
 
+// A panic leaves nothing half done here, and a `GlobalArena` without this part is `UnwindSafe`.
+impl core::panic::UnwindSafe for Member {}
+
 /// An arena without its types.
 pub(super) trait Forkable: Sync {
     fn lock(&self);

@@ -48,7 +48,8 @@ impl<S: GlobalStore + 'static> GlobalArena<S> {
     ///
     /// - Each thread gets a [`Cache`](crate::Cache), which goes back to the arena when the thread
     ///   ends. In a program with several such arenas, it is for the first that the thread uses.
-    /// - A child that is forked while other threads allocate can allocate.
+    /// - A child that is forked while other threads allocate can allocate. A `pthread_atfork` handler
+    ///   that allocates must be installed after the arena has [started](Self::arena).
     /// - The [retention limit](Builder::retention) is 32 MiB, unless `options` has another.
     ///
     /// If the result is put anywhere but in `this`, every allocation fails, and
