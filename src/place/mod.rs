@@ -3,6 +3,9 @@
 //!
 //! Placement never depends on spare capacity: a search that succeeds gives the same answer in every
 //! space of the same [`Method`] that is long enough to hold it.
+//!
+//! The paths that tensors take are inlined by force, except on bare metal, where that would cost a
+//! third more flash.
 
 mod bitmap;
 mod classes;

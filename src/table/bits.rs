@@ -1,6 +1,7 @@
 //! A bit array that is searched and filled a word at a time.
 //!
-//! As a [tree](Shape::Tree) it also skips any stretch of clear bits in logarithmic time.
+//! As a [tree](Shape::Tree) it also skips any stretch of clear bits in logarithmic time. On bare metal
+//! the searches stay out of line, to save flash.
 
 use core::ops::Range;
 
@@ -26,14 +27,16 @@ impl Bits {
         self.0.get(at / WORD) >> (at % WORD) & 1 == 1
     }
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn set(&mut self, at: usize, value: bool) {
         let others = self.0.get(at / WORD) & !(1 << (at % WORD));
         self.0.set(at / WORD, others | usize::from(value) << (at % WORD));
     }
 
     /// The first bit in `range` that equals `value`, or else `range.end`.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn find(&self, range: Range<usize>, value: bool) -> usize {
         let flip = if value { 0 } else { usize::MAX };
         let mut at = range.start;
@@ -52,7 +55,8 @@ impl Bits {
     }
 
     /// One past the last bit in `range` that equals `value`, or else `range.start`.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn find_back(&self, range: Range<usize>, value: bool) -> usize {
         let flip = if value { 0 } else { usize::MAX };
         let mut end = range.end;
@@ -78,7 +82,8 @@ impl Bits {
         (start < range.end).then(|| start..self.find(start..range.end, !value))
     }
 
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn fill(&mut self, range: Range<usize>, value: bool) {
         if range.is_empty() {
             return;

@@ -43,7 +43,7 @@ fn is_here(front: &impl Front) -> bool {
     front.engine().store().is_in_this_process()
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn take_small(
     front: &impl Front,
     class: Class,
@@ -62,7 +62,7 @@ fn take_small(
     Ok(unsafe { region.at_address(address) })
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn take_run(front: &impl Front, layout: Layout, fill: Fill) -> Result<NonNull<u8>, Miss> {
     let (size, align) = (layout.size(), front.classes().align(layout.align()));
     if size == 0 {

@@ -172,7 +172,7 @@ impl Ledger {
 
     /// Places a run in committed memory and hands it out, if that is quickly done. Otherwise it may
     /// still have found a place, which has holes.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn take(&mut self, size: usize, align: usize) -> Result<usize, Option<usize>> {
         let offset = self.space.allocate_plain(size, align).ok_or(None)?;
         if self.commits.claim_whole(offset..offset + size) { Ok(offset) } else { Err(Some(offset)) }
@@ -192,7 +192,7 @@ impl Ledger {
         self.space.allocate(size, align, Search::Thorough, &committed)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn release(&mut self, offset: usize, size: usize) -> Surplus {
         let run = self.space.release(offset, size);
         surplus(&self.space, &self.commits, run)

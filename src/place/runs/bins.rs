@@ -27,7 +27,7 @@ impl Bins {
         self.count
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn occupy(&mut self, bin: u32) {
         let word = bin as usize / 64 % WORDS;
         self.occupied[word] |= 1 << (bin % 64);
@@ -35,14 +35,14 @@ impl Bins {
     }
 
     /// Notes that a run has left the place after `link`, where it was the `last` of its bin or not.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn vacate_if(&mut self, link: u32, last: bool) {
         let emptied = (link < self.count) & last;
         self.occupied[link as usize / 64 % WORDS] &= !(u64::from(emptied) << (link % 64));
     }
 
     /// The first bin from `bin` on that is not empty.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn next(&self, bin: u32) -> Option<u32> {
         let word = bin / 64 % WORDS as u32;
         let bits = self.occupied[word as usize] >> (bin % 64);

@@ -79,14 +79,14 @@ impl Index {
         core::iter::successors(entry(first), move |&last| entry(pool[last + 1]))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn insert(&mut self, pool: &mut Pool, key: u32, entry: Entry) {
         let bucket = self.bucket(key);
         *pool.array_mut(entry) = [key, core::mem::replace(&mut self.buckets[bucket], entry)];
     }
 
     /// Finds the entry for `key`, and takes it out.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn remove(&mut self, pool: &mut Pool, key: u32) -> Option<Entry> {
         let bucket = self.bucket(key);
         let first = &mut self.buckets[bucket];

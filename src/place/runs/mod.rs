@@ -47,7 +47,7 @@ const EXTRA_NODES: usize = 64;
 
 pub(super) const UNIT: usize = 256;
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 #[expect(clippy::manual_div_ceil, reason = "no size is near overflow, and this is shorter code")]
 const fn units_for(bytes: usize) -> usize {
     (bytes + (UNIT - 1)) / UNIT
@@ -153,7 +153,7 @@ impl Runs {
         !self.pool.is_exhausted()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn take_node(&mut self) -> NodeId {
         self.pool.take_spare().unwrap_or_else(|| self.take_fresh_node())
     }
@@ -166,7 +166,7 @@ impl Runs {
     }
 
     /// A quick [`allocate`](Self::allocate) for a block that any unit is aligned for.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn allocate_anywhere(&mut self, size: usize) -> Option<usize> {
         let units = units_for(size);
         let own = bin_of(units);
@@ -256,7 +256,7 @@ impl Runs {
     }
 
     /// Makes node `id`, of which only the `END` is left, describe `rest`. That may be empty.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn keep_rest(&mut self, id: NodeId, rest: Range<usize>) {
         if rest.start < rest.end {
             self.boundaries.insert(&mut self.pool, rest.start as u32, id + START);
@@ -267,7 +267,7 @@ impl Runs {
     }
 
     /// Makes a free run of units that have no free neighbour.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn add_free_run(&mut self, run: Range<usize>) -> NodeId {
         let id = self.take_node();
         self.free_runs += 1;
@@ -280,7 +280,7 @@ impl Runs {
         id
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn bin(&mut self, id: NodeId, run: Range<usize>) {
         let bin = bin_of(run.end - run.start);
         self.bins.occupy(bin);
@@ -288,7 +288,7 @@ impl Runs {
     }
 
     /// Takes a free run out of its bin. Its node and its boundaries are left to the caller.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn unbin(&mut self, id: NodeId) -> Range<usize> {
         let [prev, next, start, _, end, _] = self.pool.unlink(id);
         self.bins.vacate_if(prev, next == 0);
@@ -296,12 +296,12 @@ impl Runs {
     }
 
     /// Frees a block, and returns the free run that it is now part of.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn release(&mut self, offset: usize, size: usize) -> FreeRun {
         self.free_units(offset / UNIT..units_for(offset + size))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn free_units(&mut self, Range { start, end }: Range<usize>) -> FreeRun {
         let left = self.boundaries.remove(&mut self.pool, start as u32).map(|entry| entry - END);
         if end == self.top {
@@ -328,7 +328,7 @@ impl Runs {
     }
 
     /// Does away with a free run whose `END` has left the index, and returns where it started.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn dissolve(&mut self, id: NodeId) -> usize {
         let start = self.unbin(id).start;
         self.retire(id, start);
@@ -336,7 +336,7 @@ impl Runs {
     }
 
     /// Recycles the node of a free run, of which only `boundary` is left.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn retire(&mut self, id: NodeId, boundary: usize) {
         self.boundaries.remove(&mut self.pool, boundary as u32);
         self.pool.recycle(id);

@@ -72,7 +72,7 @@ impl Runs {
     }
 
     /// The slab that holds `offset`. A small block that found no room for a slab has none.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(in crate::place) fn slab_at(&self, offset: usize) -> Option<Slab> {
         const { assert!(Class::LARGEST.slab_size() <= starts::REACH * UNIT) };
         let start = self.slab_starts.last_up_to(offset / UNIT)?;
@@ -127,7 +127,7 @@ impl Runs {
 
     /// Frees the block at `offset` of slab `id`. Returns the slab's class, which is larger
     /// than the block's if that had to shrink where it was, and the run that is freed, if one is.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(in crate::place) fn release_in_slab(
         &mut self,
         id: NodeId,

@@ -194,7 +194,7 @@ impl Space {
 
     /// A quick [`allocate`](Self::allocate) at any offset. It leaves a block to that method if its
     /// size is to be recorded, since `size` need not be a footprint here.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn allocate_plain(&mut self, size: usize, align: usize) -> Option<usize> {
         match &mut self.tables {
             Tables::Runs(runs) if runs.is_plain() && align <= runs::UNIT => {
@@ -246,7 +246,7 @@ impl Space {
     }
 
     /// Frees a block that is not in a slab, and returns the free run that it is now part of.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn release(&mut self, offset: usize, size: usize) -> FreeRun {
         match &mut self.tables {
             Tables::Runs(runs) if runs.is_plain() => {
@@ -345,7 +345,8 @@ impl Space {
 
     /// Frees up to a stack's worth of `blocks` that have a class, until `stop` makes something of a
     /// free run that has grown. Returns that, and how many blocks it freed.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline(never))]
+    #[cfg_attr(not(target_os = "none"), inline)]
     pub(crate) fn release_small<R>(
         &mut self,
         class: Class,
