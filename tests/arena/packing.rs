@@ -36,6 +36,20 @@ fn a_larger_buffer_never_holds_a_smaller_block() {
 }
 
 #[test]
+fn a_block_that_fits_by_giving_up_tables_also_fits_in_one_more_byte() {
+    for len in [16 * KIB, 17 * KIB, 256 * KIB, 257 * KIB, 384 * KIB, MIB] {
+        let mut memory = Box::new_uninit_slice(len + 1);
+        let mut fits = |len: usize, size| {
+            Block::try_new(&LocalArena::new(Slice::new(&mut memory[..len])).unwrap(), size, 1)
+                .is_some()
+        };
+        let sizes: Vec<_> = (len - len / 50 - 3 * KIB..=len).collect();
+        let largest = sizes[sizes.partition_point(|&size| fits(len, size)) - 1];
+        assert!(fits(len + 1, largest), "{largest} bytes fit in {len}, but not in one more");
+    }
+}
+
+#[test]
 fn the_largest_block_of_an_empty_slice_fits_and_small_ones_still_do_afterwards() {
     for len in [1100, 16 * KIB + 1, 17 * KIB + 75, 256 * KIB, 256 * KIB + 1, 2 * MIB] {
         let mut memory = Box::new_uninit_slice(len);

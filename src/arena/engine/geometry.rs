@@ -245,9 +245,13 @@ impl Geometry {
         }
         let stack_depth = if self.tier.method == Method::Runs { self.packed_depth() } else { 0 };
         let kept = self.kept_bytes(self.capacity(), stack_depth);
-        let room = self.capacity().saturating_sub(kept + BITMAP_ALIGN - 1);
-        // A small region gives its stacks up only to keep its promise.
-        let room = if stack_depth == 0 { room.min(self.promised_room()) } else { room };
+        let room_in = |capacity: usize| capacity.saturating_sub(kept + BITMAP_ALIGN - 1);
+        let room = match self.tier.method {
+            // These tables grow only just past a multiple of 1 KiB, so this figure never falls either.
+            Method::Runs => room_in((self.capacity() - 1) / 1024 * 1024),
+            // A small region gives its stacks up only to keep its promise.
+            Method::Bitmap => room_in(self.capacity()).min(self.promised_room()),
+        };
         let end = self.tables_inside().start + kept;
         let start = end + padding(self.address().wrapping_add(end), BITMAP_ALIGN);
         let largest_in = |blocks| classes.largest_in(self.address(), blocks);
