@@ -7,7 +7,7 @@
 use alloc::sync::Arc;
 use core::ops::Range;
 
-use rustix::{fs, io::Errno, mm::Advice};
+use rustix::mm::Advice;
 
 use super::{PagedStore, Pages};
 use crate::{
@@ -69,13 +69,7 @@ impl Pages for FileStore {
     }
 
     fn is_blank(&self, range: Range<usize>) -> bool {
-        let [start, end] = [range.start, range.end].map(|at| at as u64);
-        // Reserved storage counts as a hole until a page of it is cached. A store's position in its
-        // file means nothing, so moving it is harmless.
-        match fs::seek(self.mapping().fd(), fs::SeekFrom::Data(start)) {
-            Ok(data) => data >= end,
-            Err(errno) => errno == Errno::NXIO,
-        }
+        self.mapping().is_blank(range)
     }
 
     unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {

@@ -3,7 +3,7 @@
 //! Without that library they fail with `ENOSYS`, and their callers do without them.
 #![allow(unsafe_code, reason = "calls C")]
 
-pub(super) use calls::{is_cached, sync_file_range};
+pub(super) use calls::{mincore, sync_file_range};
 
 #[cfg(all(feature = "std", any(target_env = "gnu", target_env = "musl")))]
 mod calls {
@@ -30,12 +30,12 @@ mod calls {
         check(c::sync_file_range(fd.as_raw_fd(), offset as i64, len as i64, WAIT_WRITE_AND_WAIT))
     }
 
-    /// Whether the page that starts at `page` is in the page cache.
-    pub fn is_cached(page: NonNull<u8>) -> Result<bool> {
-        let mut state = 0;
-        // SAFETY: the call writes one byte for the one page, which it does not access.
-        check(unsafe { c::mincore(page.as_ptr().cast(), 1, &mut state) })?;
-        Ok(state & 1 == 1)
+    /// Sets the lowest bit of a byte in `states` for each page from `first` on that is in the page
+    /// cache.
+    pub fn mincore(first: NonNull<u8>, states: &mut [u8]) -> Result<()> {
+        let len = states.len() * crate::sys::memory::page_size();
+        // SAFETY: the call writes one byte for each page, and accesses none of the pages.
+        check(unsafe { c::mincore(first.as_ptr().cast(), len, states.as_mut_ptr()) })
     }
 
     fn check(status: c_int) -> Result<()> {
@@ -54,7 +54,7 @@ mod calls {
         Err(Errno::NOSYS)
     }
 
-    pub fn is_cached(_: core::ptr::NonNull<u8>) -> Result<bool> {
+    pub fn mincore(_: core::ptr::NonNull<u8>, _: &mut [u8]) -> Result<()> {
         Err(Errno::NOSYS)
     }
 }

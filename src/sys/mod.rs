@@ -5,6 +5,7 @@
 pub(crate) mod dma;
 pub(crate) mod dump;
 mod errno;
+mod extents;
 pub(crate) mod file;
 mod filesystem;
 #[cfg(not(all(test, stowage_loom)))]

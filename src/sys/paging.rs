@@ -13,7 +13,7 @@ use rustix::{
 };
 
 use super::{
-    Filesystem, Mapping, call, file, libc,
+    Filesystem, Mapping, call, extents, file, libc,
     memory::{self, page_size},
 };
 use crate::{Error, ErrorKind, sys};
@@ -66,9 +66,35 @@ impl Mapping {
 
     /// Whether the byte at `offset` is known to be in the page cache.
     pub(crate) fn is_cached(&self, offset: usize) -> bool {
-        self.pages(offset..offset + 1, "mincore")
-            .and_then(|(page, _)| call("mincore", || libc::is_cached(page.cast())))
-            == Ok(true)
+        self.any_cached(offset..offset + 1) == Ok(true)
+    }
+
+    /// Whether any page of `range` is in the page cache. For a file that the process can neither
+    /// write nor owns, the kernel says that every page is.
+    pub(crate) fn any_cached(&self, range: Range<usize>) -> Result<bool, Error> {
+        let (pages, _) = self.pages(range, "mincore")?;
+        let mut states = [0; 512];
+        let step = states.len() * page_size();
+        for done in (0..pages.len()).step_by(step) {
+            let states = &mut states[..(pages.len() - done).min(step) / page_size()];
+            // SAFETY: `done` is less than the length of `pages`.
+            let first = unsafe { pages.cast::<u8>().add(done) };
+            call("mincore", || libc::mincore(first, states))?;
+            if states.iter().any(|state| state & 1 == 1) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether `range` is known to hold nothing, in RAM or on storage, and so to read as zeros.
+    pub(crate) fn is_blank(&self, range: Range<usize>) -> bool {
+        // A changed page stays in the cache until its storage counts as written, so asking in this
+        // order cannot miss one.
+        self.any_cached(range.clone()) == Ok(false)
+            && self.pages(range, "load").is_ok_and(|(pages, start)| {
+                extents::has_data(self.fd(), start..start + pages.len() as u64) == Ok(false)
+            })
     }
 
     /// Writes `range` out if it is dirty, and drops it from this process and from the page cache.
