@@ -270,6 +270,18 @@ unsafe impl BackingStore for FileStore {
     fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
         Bookkeeping::held(len, self.residency)
     }
+
+    fn first_blank(&self, range: Range<usize>) -> Option<Range<usize>> {
+        /// Zeroing less than this is faster than asking the kernel.
+        const LEAST: usize = 64 << 10;
+        if range.len() < LEAST || self.mapping.filesystem() != Filesystem::Reserving {
+            return None;
+        }
+        let granule = self.granule();
+        let starts = (range.start / granule * granule..range.end).step_by(granule);
+        let mut parts = starts.map(|start| start.max(range.start)..range.end.min(start + granule));
+        parts.find(|part| self.mapping.is_blank(part.clone()))
+    }
 }
 
 /// Makes a store of a type whose field `file` is, or points to, a [`FileStore`].
@@ -321,6 +333,13 @@ macro_rules! impl_store {
 
             fn bookkeeping(&self, len: usize) -> Result<$crate::Bookkeeping, $crate::Error> {
                 self.file.bookkeeping(len)
+            }
+
+            fn first_blank(
+                &self,
+                range: core::ops::Range<usize>,
+            ) -> Option<core::ops::Range<usize>> {
+                self.file.first_blank(range)
             }
         }
     };

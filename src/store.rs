@@ -107,6 +107,14 @@ pub unsafe trait BackingStore {
     fn is_in_this_process(&self) -> bool {
         true
     }
+
+    /// The first stretch of the committed `range` that is known to read as zeros because nothing is
+    /// stored there. Zeroing skips it. This is not part of the public interface.
+    #[doc(hidden)]
+    fn first_blank(&self, range: Range<usize>) -> Option<Range<usize>> {
+        let _ = range;
+        None
+    }
 }
 
 /// What a range holds when it has just been committed.
@@ -217,5 +225,9 @@ unsafe impl<S: BackingStore + ?Sized> BackingStore for alloc::boxed::Box<S> {
     #[inline]
     fn is_in_this_process(&self) -> bool {
         (**self).is_in_this_process()
+    }
+
+    fn first_blank(&self, range: Range<usize>) -> Option<Range<usize>> {
+        (**self).first_blank(range)
     }
 }

@@ -49,7 +49,8 @@ pub(crate) unsafe fn decommit(
 }
 
 /// Makes `range` zero. `fresh` is a part of it that the store committed as zero and that has not been
-/// handed out since. That part is left untouched, unless a peer may have written to it.
+/// handed out since. That part is left untouched, unless a peer may have written to it. So is what
+/// the store knows to be blank, such as the storage of a discarded tensor.
 ///
 /// # Safety
 ///
@@ -64,10 +65,15 @@ pub(crate) unsafe fn zero(
     let exposed =
         || contain(|| store.capabilities().contains(Capabilities::EXPOSED)).unwrap_or(true);
     let skipped = if fresh.is_empty() || exposed() { range.end..range.end } else { fresh };
-    // SAFETY: this part lies in `range`.
-    unsafe { region.zero(range.start..skipped.start) };
-    // SAFETY: so does this one.
-    unsafe { region.zero(skipped.end..range.end) };
+    for mut rest in [range.start..skipped.start, skipped.end..range.end] {
+        while !rest.is_empty() {
+            let blank = contain(|| store.first_blank(rest.clone())).flatten();
+            let blank = blank.unwrap_or(rest.end..rest.end);
+            // SAFETY: this part lies in `range`.
+            unsafe { region.zero(rest.start..blank.start) };
+            rest.start = blank.end;
+        }
+    }
 }
 
 /// Commits a new store from its start through `range`, and makes `range` zero. Returns the end of
