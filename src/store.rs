@@ -174,6 +174,26 @@ pub unsafe trait StoreAllocator: Allocator {
     fn keeps_leaked_blocks(&self) -> bool {
         false
     }
+
+    /// How many bytes from its start a block of at least `len` bytes has to itself. This is not
+    /// part of the public interface.
+    #[doc(hidden)]
+    fn padded_len(&self, len: usize) -> usize {
+        len
+    }
+
+    /// Decommits the whole granules inside `bytes` of the store, and returns whether they are now
+    /// all uncommitted. This is not part of the public interface.
+    ///
+    /// # Safety
+    ///
+    /// `bytes` lies in one block of the caller's, with its padding. All that is ever done with the
+    /// block afterwards is to free it, and `bytes` is not touched again.
+    #[doc(hidden)]
+    unsafe fn decommit_doomed(&self, bytes: Range<usize>) -> bool {
+        let _ = bytes;
+        false
+    }
 }
 
 // SAFETY: a reference allocates from the allocator that it points to.
@@ -186,6 +206,15 @@ unsafe impl<A: StoreAllocator + ?Sized> StoreAllocator for &A {
 
     fn keeps_leaked_blocks(&self) -> bool {
         (**self).keeps_leaked_blocks()
+    }
+
+    fn padded_len(&self, len: usize) -> usize {
+        (**self).padded_len(len)
+    }
+
+    unsafe fn decommit_doomed(&self, bytes: Range<usize>) -> bool {
+        // SAFETY: the caller's contract is the same.
+        unsafe { (**self).decommit_doomed(bytes) }
     }
 }
 

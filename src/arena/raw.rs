@@ -38,6 +38,18 @@ pub(super) trait RawAlloc {
         false
     }
 
+    /// As [`StoreAllocator::padded_len`](crate::StoreAllocator::padded_len).
+    fn pad(&self, len: usize) -> usize {
+        len
+    }
+
+    /// # Safety
+    ///
+    /// As [`StoreAllocator::decommit_doomed`](crate::StoreAllocator::decommit_doomed).
+    unsafe fn doom(&self, _: core::ops::Range<usize>) -> bool {
+        false
+    }
+
     /// Allocates a block, which may be empty.
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>>;
 
@@ -180,6 +192,17 @@ macro_rules! impl_store_allocator {
             fn keeps_leaked_blocks(&$this) -> bool {
                 use $crate::arena::raw::RawAlloc;
                 !$raw.frees_in_bulk()
+            }
+
+            fn padded_len(&$this, len: usize) -> usize {
+                use $crate::arena::raw::RawAlloc;
+                $raw.pad(len)
+            }
+
+            unsafe fn decommit_doomed(&$this, bytes: core::ops::Range<usize>) -> bool {
+                use $crate::arena::raw::RawAlloc;
+                // SAFETY: the caller's contract is the same.
+                unsafe { $raw.doom(bytes) }
             }
         }
     };

@@ -142,6 +142,16 @@ impl<'a> Committer<'a> {
         });
     }
 
+    /// Decommits the whole granules inside a block that is about to be freed, and returns whether
+    /// none of them is committed any more.
+    pub(super) fn decommit_doomed(&self, bytes: Range<usize>) -> bool {
+        let mut take = |ledger: &mut Ledger| ledger.commits().remove(bytes.clone(), usize::MAX);
+        let is_gone =
+            || self.locked(|ledger| ledger.commits().last_within(bytes.clone(), 1).is_none());
+        self.check_process().is_ok()
+            && (is_gone() || contain(|| self.decommit(&mut take)).is_some() && is_gone())
+    }
+
     /// Decommits the granules that `take` removes from the ledger, until it finds no more.
     fn decommit(
         &self,

@@ -114,6 +114,18 @@ fn shed<S: BackingStore, L: RawMutex>(engine: &Engine<S, L>, surplus: Surplus) {
 }
 
 impl<F: Front> RawAlloc for F {
+    fn pad(&self, len: usize) -> usize {
+        // A block with a class shares its units with others.
+        match Layout::from_size_align(len, 1).map(|layout| self.classes().of(layout)) {
+            Ok(None) => len.next_multiple_of(self.engine().geometry.unit()),
+            _ => len,
+        }
+    }
+
+    unsafe fn doom(&self, bytes: core::ops::Range<usize>) -> bool {
+        self.engine().committer().decommit_doomed(bytes)
+    }
+
     /// ```text
     /// alloc
     /// ├─ has a class: Front::pop                        most calls end here

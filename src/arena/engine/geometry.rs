@@ -292,6 +292,10 @@ impl Geometry {
         space.table_bytes_in_use(reach) + Stacks::table_bytes(self.tier.stack_depth) + commits
     }
 
+    pub(super) fn unit(&self) -> usize {
+        self.tier.method.unit()
+    }
+
     pub(super) fn records_sizes(&self) -> bool {
         self.records
     }
