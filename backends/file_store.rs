@@ -24,14 +24,14 @@ use rustix::{
 use crate::{
     BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind,
     sys::{
-        self, Filesystem, Mapping, Protection, Residency, call, file,
+        self, Filesystem, Mapping, PagedMapping, Protection, Residency, call, file,
         memory::{self, page_size},
     },
 };
 
 #[derive(Debug)]
 pub(crate) struct FileStore {
-    mapping: Mapping,
+    mapping: PagedMapping,
     /// The bits of its `Capabilities`.
     capabilities: AtomicU32,
     residency: Residency,
@@ -50,7 +50,7 @@ impl FileStore {
     pub(crate) fn new(fd: OwnedFd, capacity: usize) -> Result<Self, Error> {
         memory::check_capacity(capacity, "create a store")?;
         let mut store = Self {
-            mapping: Mapping::new(fd, 0, capacity, Protection::ReadWrite)?,
+            mapping: PagedMapping::new(Mapping::new(fd, 0, capacity, Protection::ReadWrite)?),
             capabilities: AtomicU32::new(0),
             residency: Residency::Lazy,
             stale_holes: AtomicBool::new(false),
@@ -84,12 +84,12 @@ impl FileStore {
         Ok(store)
     }
 
-    pub(crate) fn mapping(&self) -> &Mapping {
+    pub(crate) fn mapping(&self) -> &PagedMapping {
         &self.mapping
     }
 
     pub(crate) fn into_mapping(self) -> Mapping {
-        self.mapping
+        self.mapping.into_inner()
     }
 
     /// Turns copy-on-write off, which works only while the file is empty.
@@ -141,7 +141,7 @@ impl FileStore {
     ///
     /// # Safety
     ///
-    /// `range` lies in one block that the caller owns exclusively, and any bytes are valid in it.
+    /// The caller owns `range` exclusively, and any bytes are valid in it.
     #[cfg(feature = "alloc")]
     pub(crate) unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {
         self.mapping.check_process("discard")?;
@@ -150,7 +150,9 @@ impl FileStore {
         let nothing = range.start..range.start;
         // A size limit that has dropped since the commit would refuse the new reservation.
         let may_punch = self.capabilities().contains(Capabilities::DECOMMIT)
-            && inner.end as u64 <= file::size_limit();
+            && !inner.is_empty()
+            && inner.end as u64 <= file::size_limit()
+            && self.has_spare_room();
         // After a failure this may be the retry, which has to reserve even if it cannot punch.
         if inner.is_empty() || !(may_punch || self.discard_failed.load(SeqCst)) {
             return Ok(nothing);
@@ -161,6 +163,16 @@ impl FileStore {
         let reserved = unsafe { self.reserve(inner.clone()) };
         reserved.inspect_err(|_| self.discard_failed.store(true, SeqCst))?;
         Ok(if punched { inner } else { nothing })
+    }
+
+    /// Whether so much of the filesystem is free that storage which is punched can be had back. On a
+    /// full one, whoever is waiting for space would take it first.
+    #[cfg(feature = "alloc")]
+    fn has_spare_room(&self) -> bool {
+        const SPARE: u64 = 16 << 20;
+        let space = call("fstatfs", || fs::fstatvfs(self.mapping.fd()));
+        // A filesystem without a size reports no blocks at all.
+        space.is_ok_and(|it| it.f_blocks == 0 || it.f_bavail.saturating_mul(it.f_frsize) >= SPARE)
     }
 
     /// Reserves the storage of `range`, which may overwrite it with zeros.

@@ -51,7 +51,7 @@ impl Swap {
             return Err(Error::new(ErrorKind::RamBacked, "create a swap store", cause));
         }
         let file = FileStore::new(fd, capacity)?;
-        file.mapping().prefer_large_folios();
+        file.mapping().default_to_large_folios();
         Ok(Self { file: SwapFile::from(file) })
     }
 

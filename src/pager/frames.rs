@@ -1,51 +1,29 @@
-//! The frames under the tracked ranges: their state, their cost, and which one to evict next.
+//! The frames that are in RAM or under a guard: their state, their cost, and their queues.
 //!
-//! The kernel keeps or drops a folio whole, so the budget counts frames and not ranges, and ranges
-//! that share a frame pay for it once. Every change goes through [`Frames::update`], which keeps
-//! the totals and the queues true.
+//! The kernel keeps or drops a folio whole, so the budget counts frames and not tensors, and tensors
+//! that share a frame pay for it once. Frames never overlap. One that is absent and has no guard
+//! does not exist, so a tensor costs only what is used of it, and its frames can come back in
+//! another size. Every change goes through [`Frames::update`], which keeps the totals and the
+//! queues true.
 
 use alloc::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     vec::Vec,
 };
-use core::ops::Range;
+use core::{iter::successors, ops::Range};
 
-use super::{Pages, order::Order};
+use super::{
+    grid::{Extent, overlap},
+    order::Order,
+    source::Sources,
+};
 
 /// A frame's mapping, by the address of its owner, and its offset in it.
 pub(super) type Key = (usize, usize);
 
-/// Whole frames of one mapping, in a row.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Extent {
-    pub mapping: usize,
-    pub bytes: Range<usize>,
-    pub frame: usize,
-}
-
-impl Extent {
-    pub fn keys(&self) -> impl Iterator<Item = Key> + use<> {
-        let mapping = self.mapping;
-        self.bytes.clone().step_by(self.frame.max(1)).map(move |offset| (mapping, offset))
-    }
-
-    /// Grows over `other` if that lies right before or behind it.
-    pub fn absorb(&mut self, other: &Self) -> bool {
-        let (own, new) = (&self.bytes, &other.bytes);
-        let adjoins =
-            self.mapping == other.mapping && (own.end == new.start || new.end == own.start);
-        if adjoins {
-            self.bytes = own.start.min(new.start)..own.end.max(new.end);
-            // Only the last frame of a mapping is short.
-            self.frame = self.frame.max(other.frame);
-        }
-        adjoins
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Presence {
+    #[default]
     Absent,
     /// Some of it may be in RAM, so it is counted, but it must still be loaded.
     Partial,
@@ -54,35 +32,31 @@ pub(super) enum Presence {
     Evicting,
 }
 
-#[derive(Clone, Copy)]
-enum Queue {
-    Due(u64),
-    Kept(u64),
-    Idle(u64),
+/// Where an evictable frame waits, and what its time there means.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Queue {
+    /// No order uses it. The time is that of its last use.
+    Idle,
+    /// It was hinted and has not been used since. After the time, the hint is stale.
+    Hinted,
+    /// The order with this number uses it next, at that time of the order's.
+    Due(u32),
+    /// The same, and the order keeps it for as long as it can.
+    Kept(u32),
 }
 
+#[derive(Clone, Copy, Default)]
 pub(super) struct Frame {
-    pub pages: Arc<dyn Pages>,
     pub len: usize,
     pub presence: Presence,
-    /// The tracked ranges that overlap it.
-    pub users: usize,
-    /// The guards on those ranges.
+    /// The guards on it.
     pub pins: usize,
-    /// Evicting it writes.
-    pub dirty: bool,
-    /// Loading it reads.
-    pub stored: bool,
     /// Its last load failed, so only a use tries again.
     pub failed: bool,
-    /// It was asked for out of order, so recency decides until it is used.
-    pub hinted: bool,
+    /// When its hint goes stale, or 0 if it has none.
+    pub hint: u64,
     pub last_use: u64,
-    /// The ascending indices of the order's steps that use it.
-    pub places: Vec<usize>,
-    /// It is evicted last during the order's first lap.
-    kept: bool,
-    queue: Option<Queue>,
+    queue: Option<(Queue, u64)>,
 }
 
 impl Frame {
@@ -94,9 +68,15 @@ impl Frame {
         self.pins == 0 && matches!(self.presence, Presence::Partial | Presence::Resident)
     }
 
-    /// Its share of the resident, pinned and leaving bytes.
-    fn cost(&self) -> [usize; 3] {
-        [self.presence != Presence::Absent, self.pins > 0, self.presence == Presence::Evicting]
+    pub fn needs_loading(&self) -> bool {
+        matches!(self.presence, Presence::Absent | Presence::Partial)
+    }
+
+    /// Its share of the resident, pinned, leaving and arriving bytes.
+    fn cost(&self) -> [usize; 4] {
+        let arriving = self.presence == Presence::Loading && self.pins == 0;
+        let leaving = self.presence == Presence::Evicting;
+        [self.presence != Presence::Absent, self.pins > 0, leaving, arriving]
             .map(|counts| if counts { self.len } else { 0 })
     }
 }
@@ -104,14 +84,11 @@ impl Frame {
 #[derive(Default)]
 pub(super) struct Frames {
     frames: BTreeMap<Key, Frame>,
-    /// The evictable frames that the order uses, by the time of their next use.
-    due: BTreeSet<(u64, Key)>,
-    /// Those of them that are kept, instead.
-    kept: BTreeSet<(u64, Key)>,
-    /// The other evictable frames, by their last use.
-    idle: BTreeSet<(u64, Key)>,
-    pub order: Order,
-    /// Counts all uses, in the order or not.
+    queues: BTreeSet<(Queue, u64, Key)>,
+    pub sources: Sources,
+    /// The order of the pager and of each of its siblings.
+    pub orders: BTreeMap<u32, Order>,
+    /// Counts all uses, in an order or not.
     pub clock: u64,
     /// Bytes that are or may be in RAM.
     pub resident: usize,
@@ -119,123 +96,144 @@ pub(super) struct Frames {
     pub pinned: usize,
     /// Resident bytes that are being evicted.
     pub leaving: usize,
+    /// Resident bytes that are being loaded ahead.
+    pub arriving: usize,
 }
 
 impl Frames {
-    pub fn get(&self, key: Key) -> Option<&Frame> {
-        self.frames.get(&key)
+    /// The frames that exist and overlap `bytes`, each with its own bytes.
+    pub fn over(
+        &self,
+        mapping: usize,
+        bytes: &Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, &Frame)> + use<'_> {
+        let first = self.before(mapping, bytes.start).filter(|frame| frame.end > bytes.start);
+        let start = first.map_or(bytes.start, |frame| frame.start);
+        let end = if bytes.is_empty() { start } else { bytes.end };
+        let frames = self.frames.range((mapping, start)..(mapping, end));
+        frames.map(|(&(_, start), frame)| (start..start + frame.len, frame))
     }
 
-    /// The frames of `extent` that exist.
-    pub fn of(&self, extent: &Extent) -> impl Iterator<Item = (Key, &Frame)> + Clone {
-        let keys = (extent.mapping, extent.bytes.start)..(extent.mapping, extent.bytes.end);
-        self.frames.range(keys).map(|(&key, frame)| (key, frame))
+    /// The bytes of the last frame that starts at or before `offset`.
+    fn before(&self, mapping: usize, offset: usize) -> Option<Range<usize>> {
+        let (&(_, start), frame) =
+            self.frames.range((mapping, 0)..=(mapping, offset)).next_back()?;
+        Some(start..start + frame.len)
     }
 
-    /// Adds a user to a frame, which is absent if it is new.
-    pub fn join(&mut self, key: Key, len: usize, pages: &Arc<dyn Pages>) {
-        let new = || Frame {
-            pages: pages.clone(),
-            len,
-            presence: Presence::Absent,
-            users: 0,
-            pins: 0,
-            dirty: false,
-            stored: false,
-            failed: false,
-            hinted: false,
-            last_use: 0,
-            places: Vec::new(),
-            kept: false,
-            queue: None,
+    /// The frames that `extent` takes: those that exist, and absent ones in the gaps between them.
+    pub fn tile<'a>(
+        &'a self,
+        extent: &'a Extent,
+    ) -> impl Iterator<Item = (Range<usize>, Frame)> + 'a {
+        let from = |at| (at < extent.bytes.end).then(|| self.frame_at(extent, at));
+        successors(from(extent.bytes.start), move |(bytes, _)| from(bytes.end))
+    }
+
+    fn frame_at(&self, extent: &Extent, offset: usize) -> (Range<usize>, Frame) {
+        let mapping = extent.mapping;
+        let free_from = match self.frames.range((mapping, 0)..=(mapping, offset)).next_back() {
+            Some((&(_, start), &frame)) if offset < start + frame.len => {
+                return (start..start + frame.len, frame);
+            }
+            before => before.map_or(0, |(&(_, start), frame)| start + frame.len),
         };
-        self.frames.entry(key).or_insert_with(new).users += 1;
+        let after = self.frames.range((mapping, offset)..(mapping, usize::MAX)).next();
+        let free = free_from..after.map_or(usize::MAX, |(&(_, start), _)| start);
+        let grid = self.sources[&mapping].grid;
+        let chosen = grid.frame_for(extent, offset);
+        // Where other frames are in the way, small ones fill the rest.
+        let bytes = match overlap(&chosen, &free) == chosen {
+            true => chosen,
+            false => overlap(&grid.around(offset, grid.small), &free),
+        };
+        (bytes.clone(), Frame { len: bytes.len(), last_use: self.clock, ..Frame::default() })
     }
 
-    /// Changes a frame. One that is left absent and without users is removed.
+    /// The parts of `bytes` that no frame covers.
+    pub fn gaps(&self, mapping: usize, bytes: Range<usize>) -> Vec<Range<usize>> {
+        let frames = self.over(mapping, &bytes).map(|(frame, _)| frame);
+        let mut at = bytes.start;
+        let gaps = frames
+            .chain(core::iter::once(bytes.end..bytes.end))
+            .map(|frame| core::mem::replace(&mut at, frame.end)..frame.start);
+        gaps.filter(|gap| !gap.is_empty()).collect()
+    }
+
+    /// Changes each frame of `extent`, and first makes those that do not exist.
+    pub fn occupy(&mut self, extent: &Extent, mut change: impl FnMut(&mut Frame)) {
+        let mut at = extent.bytes.start;
+        while at < extent.bytes.end {
+            let (bytes, frame) = self.frame_at(extent, at);
+            self.frames.entry((extent.mapping, bytes.start)).or_insert(frame);
+            self.update((extent.mapping, bytes.start), &mut change);
+            at = bytes.end;
+        }
+    }
+
+    /// Changes each frame that exists and overlaps `bytes`.
+    pub fn update_over(
+        &mut self,
+        mapping: usize,
+        mut bytes: Range<usize>,
+        mut change: impl FnMut(&mut Frame),
+    ) {
+        loop {
+            let Some((frame, _)) = self.over(mapping, &bytes).next() else { return };
+            self.update((mapping, frame.start), &mut change);
+            bytes.start = frame.end;
+        }
+    }
+
+    /// Changes a frame, and puts it in the queue that is right for it now.
     pub fn update(&mut self, key: Key, change: impl FnOnce(&mut Frame)) {
         let Some(frame) = self.frames.get_mut(&key) else { return };
-        match frame.queue.take() {
-            Some(Queue::Due(time)) => self.due.remove(&(time, key)),
-            Some(Queue::Kept(time)) => self.kept.remove(&(time, key)),
-            Some(Queue::Idle(time)) => self.idle.remove(&(time, key)),
-            None => false,
-        };
+        if let Some((queue, time)) = frame.queue.take() {
+            self.queues.remove(&(queue, time, key));
+        }
         let before = frame.cost();
         change(frame);
-        let totals = [&mut self.resident, &mut self.pinned, &mut self.leaving];
+        let totals = [&mut self.resident, &mut self.pinned, &mut self.leaving, &mut self.arriving];
         for ((total, before), after) in totals.into_iter().zip(before).zip(frame.cost()) {
             *total = *total - before + after;
         }
         if frame.is_evictable() {
-            let next_use = self.order.times(&frame.places).next().filter(|_| !frame.hinted);
-            let is_kept = frame.kept && self.order.now() < self.order.lap();
-            let (queue, set, time) = match next_use {
-                Some(time) if is_kept => (Queue::Kept(time), &mut self.kept, time),
-                Some(time) => (Queue::Due(time), &mut self.due, time),
-                None => (Queue::Idle(frame.last_use), &mut self.idle, frame.last_use),
+            let (source, bytes) = (&self.sources[&key.0], key.1..key.1 + frame.len);
+            if frame.hint != 0 && !source.hinted.any(bytes.clone()) {
+                frame.hint = 0;
+            }
+            let uses = self.orders.iter().filter_map(|(&number, order)| {
+                let time = order.next_use(key.0, &bytes, &source.grid)?;
+                let is_kept = order.keeps(key, &source.grid);
+                let queue = if is_kept { Queue::Kept(number) } else { Queue::Due(number) };
+                Some(((order.is_dormant(self.clock), order.steps_to(time)), (queue, time)))
+            });
+            let (queue, time) = match frame.hint {
+                0 => uses.min().map_or((Queue::Idle, frame.last_use), |(_, soonest)| soonest),
+                stale_at => (Queue::Hinted, stale_at),
             };
-            frame.queue = Some(queue);
-            set.insert((time, key));
-        } else if frame.users == 0 && frame.presence == Presence::Absent {
+            frame.queue = Some((queue, time));
+            self.queues.insert((queue, time, key));
+        } else if frame.pins == 0 && frame.presence == Presence::Absent {
             self.frames.remove(&key);
         }
     }
 
-    pub fn update_all(&mut self, extent: &Extent, mut change: impl FnMut(&mut Frame)) {
-        extent.keys().for_each(|key| self.update(key, &mut change));
+    /// The frames in `queue` with their times, earliest first.
+    pub fn queued(&self, queue: Queue) -> impl DoubleEndedIterator<Item = (u64, Key)> {
+        let all = (queue, 0, (0, 0))..=(queue, u64::MAX, (usize::MAX, usize::MAX));
+        self.queues.range(all).map(|&(_, time, key)| (time, key))
     }
 
-    /// Replaces the order. `extents` has the frames of each of its steps.
-    ///
-    /// Evicting by next use keeps the same frames in RAM from lap to lap: whichever stayed in the
-    /// first. Left alone those are all in a row, so the storage idles in one part of each pass and
-    /// cannot keep up in the rest. To prevent that, `keep` bytes' worth of frames are chosen at even
-    /// distances along the order, and are evicted last during the first lap.
-    pub fn set_order(&mut self, order: Order, extents: &[Extent], keep: usize) {
-        self.order = order;
-        for frame in self.frames.values_mut() {
-            frame.places.clear();
-            frame.kept = false;
+    /// Finds new places for the frames that an order had queued, or uses now, after it has changed.
+    pub fn requeue(&mut self, number: u32) {
+        let queued = self.queued(Queue::Due(number)).chain(self.queued(Queue::Kept(number)));
+        let mut keys: Vec<_> = queued.map(|(_, key)| key).collect();
+        for (mapping, bytes) in
+            self.orders.get(&number).into_iter().flat_map(|order| order.frames(&self.sources))
+        {
+            keys.extend(self.over(mapping, &bytes).map(|(frame, _)| (mapping, frame.start)));
         }
-        let (mut used, mut total) = (Vec::new(), 0);
-        for (place, extent) in extents.iter().enumerate() {
-            for key in extent.keys() {
-                let Some(frame) = self.frames.get_mut(&key) else { continue };
-                if frame.places.is_empty() {
-                    used.push(key);
-                    total += frame.len as u64;
-                }
-                frame.places.push(place);
-            }
-        }
-        let (keep, mut credit) = (total.min(keep as u64), 0);
-        for key in used {
-            credit += keep;
-            self.frames.entry(key).and_modify(|frame| frame.kept = credit >= total);
-            credit %= total;
-        }
-        let queued = self.due.iter().chain(&self.idle).chain(&self.kept);
-        let queued: Vec<_> = queued.map(|&(_, key)| key).collect();
-        queued.into_iter().for_each(|key| self.update(key, |_| ()));
-    }
-
-    /// The evictable frame whose next use is furthest away, and how many steps away that is. A kept
-    /// frame is taken only if all others are needed within `horizon` steps.
-    ///
-    /// A frame outside the order is expected to stay unused for as long as it has been.
-    pub fn furthest(&mut self, horizon: u64) -> Option<(u64, Key)> {
-        let now = self.order.now();
-        while let Some(&(_, key)) = self.kept.first().filter(|_| now >= self.order.lap()) {
-            self.update(key, |_| ());
-        }
-        // Steps that were skipped come up again in the next lap.
-        while let Some(&(_, key)) = self.due.first().filter(|&&(time, _)| time < now) {
-            self.update(key, |_| ());
-        }
-        let [due, kept] = [&self.due, &self.kept]
-            .map(|queue| queue.last().map(|&(time, key)| (time.saturating_sub(now), key)));
-        let other = due.max(self.idle.first().map(|&(time, key)| (self.clock - time, key)));
-        other.filter(|&(away, _)| away > horizon).or(other.max(kept))
+        keys.into_iter().for_each(|key| self.update(key, |_| ()));
     }
 }

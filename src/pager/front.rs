@@ -1,9 +1,13 @@
 //! The pager as users hold it, and its options.
 
 use alloc::{sync::Arc, vec::Vec};
-use core::fmt;
+use core::{fmt, ops::Range};
 
-use super::{Id, Stats, Trackable, Tracked, scheduler::Scheduler};
+use bytemuck::Pod;
+
+#[cfg(feature = "std")]
+use super::workers::Workers;
+use super::{Id, Part, Stats, Trackable, Tracked, scheduler::Scheduler};
 use crate::Error;
 
 /// The options of a [`Pager`].
@@ -32,7 +36,8 @@ impl Builder {
     }
 
     /// Loads the ranges that start within the next `bytes` of the order before they are used. The
-    /// default is a quarter of the budget, up to 32 MiB, and 0 turns it off.
+    /// default is a quarter of the budget, up to 32 MiB, and 0 turns it off. [Siblings](Pager::sibling)
+    /// that run at the same time share it.
     ///
     /// More hides longer hiccups of the storage, and leaves less of the budget to hold ranges from
     /// one pass to the next.
@@ -57,29 +62,34 @@ impl Builder {
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) when a worker cannot be started.
     pub fn build(&self, budget: usize) -> Result<Pager, Error> {
         if budget == 0 {
-            return Err(Error::invalid_input("make a pager", "the budget is 0 bytes"));
+            return Err(Error::invalid_input("make a pager", NO_BUDGET));
         }
-        let look_ahead = self.look_ahead.unwrap_or((budget / 4).min(32 << 20));
-        let pager = Pager {
-            scheduler: Arc::new(Scheduler::new(budget, look_ahead)),
-            #[cfg(feature = "std")]
-            workers: Vec::new(),
-        };
+        let scheduler = Arc::new(Scheduler::new(budget, self.look_ahead));
         #[cfg(feature = "std")]
-        let pager = pager.with_workers(self.workers.unwrap_or(1))?;
-        Ok(pager)
+        let workers = Arc::new(Workers::start(&scheduler, self.workers.unwrap_or(1))?);
+        let order = scheduler.lock().add_order();
+        Ok(Pager {
+            scheduler,
+            order,
+            #[cfg(feature = "std")]
+            workers,
+        })
     }
 }
+
+const NO_BUDGET: &str = "the budget is 0 bytes";
 
 /// One byte budget over blocks of swap arenas and ranges of weight files. See the
 /// [module](super) for an example.
 ///
-/// Any number of threads may share a pager. Dropping it ends its workers; ranges that are still
-/// tracked stay usable and under the budget. It must not be used in a forked child.
+/// Any number of threads may share a pager. Dropping it and its siblings ends the workers; ranges
+/// that are still tracked stay usable and under the budget. It must not be used in a forked child.
 pub struct Pager {
     scheduler: Arc<Scheduler>,
+    /// The number of its order among those of its siblings.
+    order: u32,
     #[cfg(feature = "std")]
-    workers: Vec<std::thread::JoinHandle<()>>,
+    workers: Arc<Workers>,
 }
 
 impl Pager {
@@ -95,15 +105,67 @@ impl Pager {
     /// Takes over `buffer`, and pages it until the wrapper is dropped.
     ///
     /// What the buffer already has in RAM counts from now on, so this may evict. It cannot fail: an
-    /// I/O error, or a buffer that is larger than the budget, is reported by the next use.
+    /// I/O error is reported by the next use. A buffer that is larger than the budget can be used
+    /// in [ranges](Tracked::read_range).
     pub fn track<B: Trackable>(&self, buffer: B) -> Tracked<B> {
-        Tracked::new(self.scheduler.clone(), buffer)
+        Tracked::new(self.scheduler.clone(), self.order, buffer)
+    }
+
+    /// Takes over `buffer`, and tracks each of `ranges` of its items as a tensor of its own. The
+    /// buffer is freed with the last of them.
+    ///
+    /// ```
+    /// # #[cfg(all(feature = "linux", target_os = "linux"))] {
+    /// use stowage::{Arena, Buffer, backends::Swap, pager::Pager};
+    ///
+    /// # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+    /// let arena = Arena::new(Swap::new_in(directory, 1 << 30)?)?;
+    /// let pager = Pager::new(4 << 20)?;
+    /// let block = Buffer::<f32, _>::zeroed_in(3000, &arena)?;
+    /// let mut parts = pager.track_parts(block, [0..1000, 1024..3000])?;
+    /// let [input, output] = &mut parts[..] else { unreachable!() };
+    /// output.write()?[0] = input.read()?[0] + 1.0;
+    /// assert_eq!(output.read()?.len(), 1976);
+    /// # }
+    /// # Ok::<(), stowage::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) when a range is not inside the buffer, or
+    /// two ranges of a writable buffer overlap. The buffer is then dropped.
+    pub fn track_parts<T: Pod, B: Trackable<Target = [T]>>(
+        &self,
+        buffer: B,
+        ranges: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<Vec<Tracked<Part<B>>>, Error> {
+        Ok(Part::split(buffer, ranges)?.into_iter().map(|part| self.track(part)).collect())
+    }
+
+    /// Makes a pager for another model. It shares this one's budget, workers and statistics, and has
+    /// an order of its own, so the two models' uses may interleave in any way.
+    ///
+    /// ```
+    /// let speech = stowage::pager::Pager::new(64 << 20)?;
+    /// let vision = speech.sibling();
+    /// vision.set_budget(32 << 20)?;
+    /// assert_eq!(speech.budget(), 32 << 20);
+    /// # Ok::<(), stowage::Error>(())
+    /// ```
+    #[must_use]
+    pub fn sibling(&self) -> Self {
+        Self {
+            scheduler: self.scheduler.clone(),
+            order: self.scheduler.lock().add_order(),
+            #[cfg(feature = "std")]
+            workers: self.workers.clone(),
+        }
     }
 
     /// Declares the order of one pass, which then repeats. Without this call the pager learns it.
     ///
     /// A range may appear more than once. Ranges that are left out are evicted by recency, so an
-    /// empty order gives plain recency.
+    /// empty order gives plain recency. The orders of [siblings](Self::sibling) stay as they are.
     ///
     /// # Errors
     ///
@@ -111,7 +173,7 @@ impl Pager {
     pub fn set_order(&self, order: impl IntoIterator<Item = Id>) -> Result<(), Error> {
         let order: Vec<_> = order.into_iter().collect();
         let mut policy = self.scheduler.lock();
-        if !policy.set_order(&order) {
+        if !policy.set_order(self.order, &order) {
             let cause = "a range has been dropped, or belongs to another pager";
             return Err(Error::invalid_input("set the order", cause));
         }
@@ -131,30 +193,28 @@ impl Pager {
 
     /// The most bytes that the pager keeps in RAM.
     pub fn budget(&self) -> usize {
-        self.scheduler.budget
+        self.scheduler.lock().budget()
+    }
+
+    /// Changes the budget, from any thread. Ids, guards and orders stay as they are.
+    ///
+    /// When it returns, what no guard holds is within `bytes`. Guards that exceed a lower budget
+    /// keep their frames, which are evicted when they are dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a budget of 0. When an eviction fails,
+    /// the budget has changed all the same, and the call can be repeated.
+    pub fn set_budget(&self, bytes: usize) -> Result<(), Error> {
+        if bytes == 0 {
+            return Err(Error::invalid_input("set the budget", NO_BUDGET));
+        }
+        self.scheduler.set_budget(bytes)
     }
 
     /// The counters, since the pager was made.
     pub fn stats(&self) -> Stats {
         self.scheduler.lock().stats()
-    }
-
-    #[cfg(feature = "std")]
-    fn with_workers(mut self, count: usize) -> Result<Self, Error> {
-        const OPERATION: &str = "start the pager's workers";
-        if count > 64 {
-            return Err(Error::invalid_input(OPERATION, "more than 64 were asked for"));
-        }
-        for _ in 0..count {
-            let scheduler = self.scheduler.clone();
-            let thread = std::thread::Builder::new().name("stowage-pager".into());
-            self.workers.push(thread.spawn(move || scheduler.work()).map_err(|error| {
-                let cause = "the system refused a thread; ask for 0 workers and call advance";
-                let refused = Error::new(crate::ErrorKind::OutOfMemory, OPERATION, cause);
-                error.raw_os_error().map_or(refused, |errno| refused.with_errno(errno))
-            })?);
-        }
-        Ok(self)
     }
 }
 
@@ -165,11 +225,8 @@ impl fmt::Debug for Pager {
     }
 }
 
-#[cfg(feature = "std")]
 impl Drop for Pager {
     fn drop(&mut self) {
-        self.scheduler.close();
-        // A worker's panic has already been reported as an error.
-        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+        self.scheduler.lock().leave_order(self.order);
     }
 }

@@ -1,7 +1,7 @@
-//! Lets the pager move a [`Mapping`], and so a [`Swap`] store, in and out of RAM.
+//! Lets the pager move a [`PagedMapping`], and so a [`Swap`] store, in and out of RAM.
 //!
-//! The budget holds only if the kernel reads nothing but the frames that it is asked for. So its
-//! read-ahead is turned off, and it may use large folios only where they fit in a frame.
+//! The kernel may use large folios only where they fit in a frame. Faults read those, and advice to
+//! read ahead reads single pages, so each kind of frame has its way to be loaded.
 #![allow(unsafe_code, reason = "implements a paged store")]
 
 use alloc::sync::Arc;
@@ -9,11 +9,15 @@ use core::ops::Range;
 
 use rustix::mm::Advice;
 
-use super::{PagedStore, Pages};
+use super::{PagedStore, Pages, pages::PageCache};
 use crate::{
     Error,
     backends::{FileStore, Swap},
-    sys::{Mapping, file::largest_folio, memory::page_size},
+    sys::{
+        Filesystem, Mapping, PagedMapping,
+        file::{self, largest_folio},
+        memory::page_size,
+    },
 };
 
 /// A huge page where pages are 4 KiB. Loading them is several times faster than loading pages.
@@ -23,17 +27,13 @@ const LARGE_BUDGET: usize = 12 * LARGE_FRAME;
 /// A smaller budget is cut into at least this many frames.
 const SMALL_FRAMES: usize = 64;
 
-impl Pages for Mapping {
+impl Pages for PagedMapping {
     fn prepare(&self, budget: usize) -> usize {
         let frame = match budget {
             LARGE_BUDGET.. => LARGE_FRAME,
             _ => 1 << (budget / SMALL_FRAMES).max(page_size()).ilog2(),
         };
-        let folios =
-            if largest_folio() <= frame { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
-        // A kernel that refuses has no huge pages, and in a forked child every load fails anyway.
-        let _ = self.advise(0..self.region().len(), folios);
-        let _ = self.advise(0..self.region().len(), Advice::Random);
+        self.choose_folios(largest_folio() <= frame);
         frame
     }
 
@@ -42,8 +42,9 @@ impl Pages for Mapping {
         // A part that spanned two folios would get the second one read in small pages.
         for frame in (range.start / LARGE_FRAME * LARGE_FRAME..range.end).step_by(LARGE_FRAME) {
             let part = range.start.max(frame)..range.end.min(frame + LARGE_FRAME);
+            let is_whole = part == (frame..self.region().len().min(frame + LARGE_FRAME));
             // Without large folios faults read page by page, so ask for the pages in bulk.
-            if !part.is_empty() && !load_as_one_folio(self, &part) {
+            if !(part.is_empty() || is_whole && load_as_one_folio(self, &part)) {
                 self.will_need(part)?;
             }
         }
@@ -52,6 +53,44 @@ impl Pages for Mapping {
 
     fn evict(&self, range: Range<usize>) -> Result<(), Error> {
         Mapping::evict(self, range)
+    }
+
+    fn page_cache(&self) -> Option<&dyn PageCache> {
+        Some(self)
+    }
+}
+
+impl PageCache for PagedMapping {
+    fn units(&self) -> (usize, usize) {
+        (page_size(), largest_folio())
+    }
+
+    fn is_ram(&self) -> bool {
+        self.filesystem() == Filesystem::Ram
+    }
+
+    fn may_be_cached(&self, range: Range<usize>) -> bool {
+        self.any_cached(range) != Ok(false)
+    }
+
+    fn load_pages(&self, range: Range<usize>) -> Result<(), Error> {
+        self.will_need(range.clone())?;
+        Mapping::load(self, range)
+    }
+
+    unsafe fn fill_with_zeros(&self, range: Range<usize>, folio: usize) {
+        // A write that covers whole pages does not read them first, as a fault would.
+        if let Ok((pages, start)) = self.pages(range, "load") {
+            let _ = file::write_zeros(self.fd(), start..start + pages.len() as u64, folio);
+        }
+    }
+
+    fn enter(&self) {
+        PagedMapping::enter(self);
+    }
+
+    fn leave(&self) {
+        PagedMapping::leave(self);
     }
 }
 
@@ -69,12 +108,16 @@ impl Pages for FileStore {
     }
 
     fn is_blank(&self, range: Range<usize>) -> bool {
-        self.mapping().is_blank(range)
+        Mapping::is_blank(self.mapping(), range)
     }
 
     unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {
         // SAFETY: the caller's contract is the same.
         unsafe { FileStore::discard(self, range) }
+    }
+
+    fn page_cache(&self) -> Option<&dyn PageCache> {
+        Some(self.mapping())
     }
 }
 

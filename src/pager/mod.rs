@@ -27,24 +27,41 @@
 //! ```
 #![cfg(target_has_atomic = "ptr")]
 
-// The policy (`order`, `learner`, `frames`, `policy`) is plain logic. `scheduler` adds the lock and
-// runs its jobs, and `front` and `tracked` are what users see.
+// From the top down:
+//
+// - `front`, `tracked`, `part` and `guards` are what users see.
+// - `registration` is a tracked buffer without its type, and `scheduler` adds the lock and runs jobs.
+// - `policy` decides, with `frames`, `order` and `learner`. These are plain logic.
+// - `pages` is what a store must do, and `mapped` does it for the kernel's files.
 mod frames;
 mod front;
+mod grid;
+mod guards;
+mod job;
 mod learner;
+mod levels;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 mod mapped;
 mod monitor;
 mod order;
-mod pages;
+pub(crate) mod pages;
+mod part;
 mod policy;
+mod registration;
 mod scheduler;
+mod source;
+mod stats;
+mod survey;
 pub(crate) mod trackable;
 mod tracked;
+#[cfg(feature = "std")]
+mod workers;
 
 pub use front::{Builder, Pager};
+pub use guards::{Pinned, ReadGuard, WriteGuard};
 pub use order::Id;
 pub use pages::{PagedStore, Pages};
-pub use policy::Stats;
+pub use part::Part;
+pub use stats::Stats;
 pub use trackable::Trackable;
-pub use tracked::{ReadGuard, Tracked, WriteGuard};
+pub use tracked::Tracked;

@@ -45,9 +45,64 @@ pub trait Pages: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The caller owns `range` exclusively, and it holds plain data.
+    /// The caller owns `range` exclusively, and it holds plain data. It may span several blocks.
     unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {
         Ok(range.start..range.start)
+    }
+
+    /// The kernel's page cache, if the mapping is in it. This is not part of the public interface.
+    #[doc(hidden)]
+    fn page_cache(&self) -> Option<&dyn PageCache> {
+        None
+    }
+}
+
+/// What more the pager can ask of a file that the kernel maps. Users cannot name this trait.
+pub trait PageCache {
+    /// The size of a page, and of the largest folio.
+    fn units(&self) -> (usize, usize);
+
+    /// Whether the file is in RAM, so that evicting frees nothing.
+    fn is_ram(&self) -> bool;
+
+    /// False if no page of `range` is in RAM.
+    fn may_be_cached(&self, range: Range<usize>) -> bool;
+
+    /// As [`Pages::load`], with a folio for each page.
+    ///
+    /// # Errors
+    ///
+    /// When they cannot be read.
+    fn load_pages(&self, range: Range<usize>) -> Result<(), Error>;
+
+    /// Brings the whole pages of `range` into RAM as zeros, in folios of at most `folio` bytes, so
+    /// that loading reads nothing. Where that fails they are left as they were.
+    ///
+    /// # Safety
+    ///
+    /// As [`Pages::discard`].
+    unsafe fn fill_with_zeros(&self, range: Range<usize>, folio: usize);
+
+    /// Turns the kernel's read-ahead off until a matching [`leave`](Self::leave).
+    fn enter(&self);
+
+    /// After the last of these, the mapping behaves as it did before it was prepared.
+    fn leave(&self);
+}
+
+/// Keeps the read-ahead of a mapping off for as long as it lives.
+pub(crate) struct Entered(Arc<dyn Pages>);
+
+impl Entered {
+    pub(crate) fn new(pages: Arc<dyn Pages>) -> Self {
+        pages.page_cache().inspect(|cache| cache.enter());
+        Self(pages)
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        self.0.page_cache().inspect(|cache| cache.leave());
     }
 }
 

@@ -3,22 +3,24 @@
 //! A thread that needs a range does the I/O itself, and waits only for jobs that are running. So
 //! nothing depends on a worker, and nothing can deadlock.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::ops::Range;
 
 use super::{
-    Id,
-    frames::Extent,
+    Id, Pages,
+    grid::{Extent, Grid},
+    job::{GivenUp, Job},
     monitor::{Guard, Monitor, Signal},
-    order::Step,
-    policy::{Job, Next, Origin, Policy},
+    pages::Entered,
+    policy::{Next, PinKey, Policy},
+    survey::Survey,
     trackable::Location,
 };
 use crate::{Error, ErrorKind};
 
-type Locked<'a> = Guard<'a, Policy>;
+pub(super) type Locked<'a> = Guard<'a, Policy>;
 
 pub(super) struct Scheduler {
-    pub budget: usize,
     policy: Monitor<Policy>,
 }
 
@@ -38,14 +40,13 @@ impl Drop for Running<'_> {
         if self.unattended {
             policy.error = policy.error.or(self.result.err());
         }
-        self.scheduler.unlock(policy);
-        self.scheduler.policy.notify(Signal::JobEnded);
+        self.scheduler.end_job(policy);
     }
 }
 
 impl Scheduler {
-    pub fn new(budget: usize, look_ahead: usize) -> Self {
-        Self { budget, policy: Monitor::new(Policy::new(budget, look_ahead)) }
+    pub fn new(budget: usize, look_ahead: Option<usize>) -> Self {
+        Self { policy: Monitor::new(Policy::new(budget, look_ahead)) }
     }
 
     pub fn lock(&self) -> Locked<'_> {
@@ -61,65 +62,89 @@ impl Scheduler {
         }
     }
 
-    /// Tracks a range. Returns its frames too, unless they exceed the budget: then it has none.
-    pub fn track(&self, location: &Location) -> (Id, Option<Extent>) {
-        let Location { pages, bytes, mapping_len, writable, .. } = location;
-        let frame = pages.prepare(self.budget).max(1);
-        let end = bytes.end.checked_next_multiple_of(frame).unwrap_or(usize::MAX).min(*mapping_len);
-        let bytes = if bytes.is_empty() { 0..0 } else { bytes.start - bytes.start % frame..end };
-        let extent = Extent { mapping: Arc::as_ptr(pages).addr(), bytes, frame };
-        let fitting = (extent.bytes.len() <= self.budget).then_some(extent);
-        let extent = fitting.clone().unwrap_or_default();
+    /// Releases the lock after I/O that other threads may be waiting for.
+    pub fn end_job(&self, policy: Locked<'_>) {
+        self.unlock(policy);
+        self.policy.notify(Signal::JobEnded);
+    }
 
-        let origin = |(_, start): (usize, usize)| match writable {
-            false => Origin::Stored,
-            true if pages.is_blank(start..start + frame.min(end - start)) => Origin::Blank,
-            true => Origin::Filled,
+    /// Tracks a buffer for the order `order`, and makes room for what it has in RAM. The next use
+    /// reports a failure, so that the caller keeps its buffer.
+    pub fn track(&self, location: &Location, order: u32) -> Id {
+        let mut budget = self.lock().budget();
+        let (id, stray) = loop {
+            let survey = Survey::new(location, budget);
+            let mut policy = self.lock();
+            if core::mem::replace(&mut budget, policy.budget()) == budget {
+                break policy.track(location, &survey, order);
+            }
         };
-        let origins: Vec<_> = extent.keys().map(origin).collect();
+        let swept = sweep(&*location.pages, stray);
         let mut policy = self.lock();
-        while policy.is_busy(&extent) {
-            policy = self.policy.wait(policy, Signal::JobEnded);
+        policy.error = policy.error.or(swept.err());
+        self.tidy(policy, Policy::settle);
+        id
+    }
+
+    /// Forgets a tensor, and evicts the frames that it leaves unused.
+    pub fn untrack(&self, tensor: u64, location: &Location) {
+        let (mapping, mut rest) = (location.mapping(), location.bytes.clone());
+        let mut policy = self.lock();
+        policy.untrack(tensor);
+        let is_unused = |policy: &Policy, frame: &_| policy.is_unused(mapping, frame);
+        self.tidy(policy, |policy| policy.evict(mapping, &mut rest, is_unused));
+        self.tidy(self.lock(), |policy| policy.release(mapping, &location.bytes));
+    }
+
+    /// Changes the budget, and evicts what no longer fits.
+    pub fn set_budget(&self, budget: usize) -> Result<(), Error> {
+        // Stores are called without the lock, so more of them can appear in the meantime.
+        let mut prepared = BTreeMap::<usize, (Arc<dyn Pages>, Grid)>::new();
+        let mut policy = loop {
+            let policy = self.lock();
+            let unprepared = policy.sources().iter().filter(|(it, _)| !prepared.contains_key(it));
+            let unprepared: Vec<_> =
+                unprepared.map(|(&mapping, it)| (mapping, it.pages.clone(), it.grid.len)).collect();
+            if unprepared.is_empty() {
+                break policy;
+            }
+            drop(policy);
+            for (mapping, pages, len) in unprepared {
+                let _entered = Entered::new(pages.clone());
+                let grid = Grid::prepare(&*pages, len, budget);
+                prepared.insert(mapping, (pages, grid));
+            }
+        };
+        let finer = policy.sources().iter().filter(|(at, it)| prepared[at].1.large < it.grid.large);
+        let finer: Vec<_> = finer.map(|(&mapping, _)| mapping).collect();
+        policy.set_budget(budget, |mapping| prepared[&mapping].1);
+        for mapping in finer {
+            // Frames from a larger budget would be too coarse for the guards to fit in this one.
+            let (pages, grid) = &prepared[&mapping];
+            let is_coarse = |_: &Policy, frame: &Range<usize>| frame.len() > grid.large;
+            let mut rest = 0..grid.len;
+            policy = self.drive(policy, false, |it| it.evict(mapping, &mut rest, is_coarse))?;
+            if policy.sources().get(&mapping).is_some_and(|source| source.needs_clearing()) {
+                let gaps = policy.gaps(mapping);
+                drop(policy);
+                sweep(&**pages, gaps)?;
+                policy = self.lock();
+            }
         }
-        let id = policy.track(&extent, pages, &origins);
-        // The next use reports a failure, so that the caller keeps its buffer.
-        _ = self.drive(policy, true, Policy::settle);
-        (id, fitting)
+        self.drive(policy, false, Policy::settle).map(|policy| self.unlock(policy))
     }
 
-    /// Forgets a range. The frames that it leaves unused are evicted first if `evict` is set.
-    pub fn untrack(&self, id: Id, extent: &Extent, evict: bool) {
+    /// Ends a guard, and evicts its frames if only the guard had kept them over the budget.
+    pub fn unpin(&self, key: PinKey) {
         let mut policy = self.lock();
-        policy.untrack(id);
-        let mut rest = extent.clone();
-        _ = self.drive(policy, true, |policy| match evict {
-            true => policy.evict(&mut rest, true),
-            false if policy.is_busy(extent) => Next::Wait,
-            false => Next::Done,
-        });
-        let mut policy = self.lock();
-        policy.abandon(extent);
-        self.unlock(policy);
+        policy.unpin(key);
+        self.tidy(policy, |policy| if policy.is_over() { policy.settle() } else { Next::Done });
     }
 
-    /// Starts a use. On success the caller must [`unpin`](Self::unpin).
-    pub fn pin(&self, step: Step) -> Result<(), Error> {
+    /// Returns when the pinned `extent` is in RAM. What is `given_up` need not be read.
+    pub fn load(&self, extent: &Extent, given_up: Option<&GivenUp>) -> Result<(), Error> {
         let mut policy = self.lock();
-        let result = policy.error.take().map_or_else(|| policy.pin(step), Err);
-        self.unlock(policy);
-        result
-    }
-
-    pub fn unpin(&self, id: Id) {
-        let mut policy = self.lock();
-        policy.unpin(id);
-        self.unlock(policy);
-    }
-
-    /// Returns when the pinned `extent` is in RAM.
-    pub fn load(&self, extent: &Extent) -> Result<(), Error> {
-        let mut policy = self.lock();
-        let mut first = match policy.demand(extent) {
+        let mut first = match policy.demand(extent, given_up) {
             Next::Done => {
                 policy.stats.hits += 1;
                 return Ok(());
@@ -129,8 +154,8 @@ impl Scheduler {
         policy.stats.stalls += 1;
         #[cfg(feature = "std")]
         let start = std::time::Instant::now();
-        let result = self
-            .drive(policy, false, |policy| first.take().unwrap_or_else(|| policy.demand(extent)));
+        let next = |it: &mut Policy| first.take().unwrap_or_else(|| it.demand(extent, given_up));
+        let result = self.drive(policy, false, next).map(drop);
         #[cfg(feature = "std")]
         {
             self.lock().stats.time_stalled += start.elapsed();
@@ -138,10 +163,10 @@ impl Scheduler {
         result
     }
 
-    /// Evicts the frames of `extent` that have no guard.
-    pub fn evict(&self, extent: &Extent) -> Result<(), Error> {
-        let mut rest = extent.clone();
-        self.drive(self.lock(), false, |policy| policy.evict(&mut rest, false))
+    /// Evicts the frames over `bytes` that have no guard.
+    pub fn evict(&self, mapping: usize, mut bytes: Range<usize>) -> Result<(), Error> {
+        let next = |policy: &mut Policy| policy.evict(mapping, &mut bytes, |_, _| true);
+        self.drive(self.lock(), false, next).map(drop)
     }
 
     /// Runs one job of loading ahead. Returns false if there is none.
@@ -177,16 +202,33 @@ impl Scheduler {
         self.policy.notify(Signal::WorkAhead);
     }
 
-    /// Follows `next` until it is done or a job fails.
-    fn drive<'a>(
+    /// Waits for other threads' jobs for as long as `is_blocked`.
+    pub fn wait_while(&self, is_blocked: impl Fn(&Policy) -> bool) -> Locked<'_> {
+        let mut policy = self.lock();
+        while is_blocked(&policy) {
+            policy = self.policy.wait(policy, Signal::JobEnded);
+        }
+        policy
+    }
+
+    /// As [`drive`](Self::drive), for a caller that cannot report a failure. The next use does.
+    fn tidy<'a>(&'a self, policy: Locked<'a>, next: impl FnMut(&mut Policy) -> Next) {
+        if let Ok(policy) = self.drive(policy, true, next) {
+            self.unlock(policy);
+        }
+    }
+
+    /// Follows `next` until a job fails, or until it is done, and then still holds the lock. If
+    /// `unattended` is set, the next use is told of a failure too.
+    pub fn drive<'a>(
         &'a self,
         mut policy: Locked<'a>,
         unattended: bool,
         mut next: impl FnMut(&mut Policy) -> Next,
-    ) -> Result<(), Error> {
+    ) -> Result<Locked<'a>, Error> {
         loop {
             policy = match next(&mut policy) {
-                Next::Done => return Ok(()),
+                Next::Done => return Ok(policy),
                 Next::Wait => self.policy.wait(policy, Signal::JobEnded),
                 Next::Run(job) => {
                     drop(policy);
@@ -203,4 +245,9 @@ impl Scheduler {
         running.result = running.job.run();
         running.result
     }
+}
+
+/// Evicts parts of a mapping that have no frame, and so are not counted.
+fn sweep(pages: &dyn Pages, parts: Vec<Range<usize>>) -> Result<(), Error> {
+    parts.into_iter().try_for_each(|part| pages.evict(part))
 }

@@ -1,54 +1,47 @@
-//! A buffer under a pager's budget, and the guards through which it is used.
-#![allow(unsafe_code, reason = "discards the bytes of a buffer that it owns")]
+//! A buffer under a pager's budget.
+#![allow(unsafe_code, reason = "lends and decommits parts of a buffer that it owns")]
 
 use alloc::sync::Arc;
 use core::{
     fmt, mem,
-    ops::{Deref, DerefMut},
+    ops::{DerefMut, Range},
 };
 
+use bytemuck::Pod;
+
 use super::{
-    Id, Trackable, frames::Extent, order::Step, scheduler::Scheduler, trackable::Location,
+    Id, ReadGuard, Trackable, WriteGuard,
+    policy::Storage,
+    registration::{Access, Registration},
+    scheduler::Scheduler,
 };
-use crate::{Error, ErrorKind};
+use crate::{
+    Error,
+    tensor::{Shape, TensorBase},
+};
 
 /// A buffer that a [`Pager`](super::Pager) loads and evicts.
 ///
-/// Dropping it frees the buffer and its RAM, without writing out what can be
-/// [discarded](Self::discard).
+/// Dropping it frees the buffer and its RAM. In an arena on a `Swap` store, the whole granules inside
+/// it go back to the filesystem without being written.
 pub struct Tracked<B> {
     // Declared first, so that the range is untracked before its block is freed.
     range: Registration,
     /// `None` only while it is being dropped or taken apart.
     buffer: Option<B>,
-}
-
-/// The part of [`Tracked`] that does not depend on the buffer's type.
-struct Registration {
-    scheduler: Arc<Scheduler>,
-    id: Id,
-    location: Location,
-    /// `None` if the range is larger than the budget.
-    extent: Option<Extent>,
-    /// A discard failed, so touching the bytes could raise a signal.
-    unreserved: bool,
-    /// False once the buffer has been handed back to its owner.
-    evict_on_drop: bool,
+    /// `B`'s own `decommit`, which `Drop` has no bound to call. It takes a pointer to a `B`, and
+    /// leaves the type out so that `Tracked` stays covariant.
+    decommit: unsafe fn(*const (), Range<usize>, bool) -> bool,
 }
 
 impl<B: Trackable> Tracked<B> {
-    pub(super) fn new(scheduler: Arc<Scheduler>, buffer: B) -> Self {
-        let location = buffer.locate();
-        let (id, extent) = scheduler.track(&location);
-        let range = Registration {
-            scheduler,
-            id,
-            location,
-            extent,
-            unreserved: false,
-            evict_on_drop: true,
+    pub(super) fn new(scheduler: Arc<Scheduler>, order: u32, buffer: B) -> Self {
+        let range = Registration::new(scheduler, order, buffer.locate());
+        // SAFETY: the caller passes a live `B`, and keeps the contract of its `decommit`.
+        let decommit = |buffer: *const (), bytes, urgent| unsafe {
+            (*buffer.cast::<B>()).decommit(bytes, urgent)
         };
-        Self { range, buffer: Some(buffer) }
+        Self { range, buffer: Some(buffer), decommit }
     }
 
     /// Its name in [`Pager::set_order`](super::Pager::set_order).
@@ -61,20 +54,20 @@ impl<B: Trackable> Tracked<B> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::OverBudget`] when its frames and those under other guards exceed the budget.
-    /// Any I/O error of this call, or of a worker since the last use of any range; the call can be
-    /// repeated. [`ErrorKind::StorageFull`] after a failed [`discard`](Self::discard).
+    /// [`OverBudget`](crate::ErrorKind::OverBudget) when its frames and those under other guards
+    /// exceed the budget. Any I/O error of this call, or of a worker since the last use of any
+    /// range; the call can be repeated. [`StorageFull`](crate::ErrorKind::StorageFull) after a
+    /// failed [`discard`](Self::discard).
     pub fn read(&self) -> Result<ReadGuard<'_, B::Target>, Error> {
-        let pin = self.range.acquire()?;
-        Ok(ReadGuard { target: self.buffer.as_deref().expect(PRESENT), _pin: pin })
+        let pin = self.range.acquire(None, Access::Read)?;
+        Ok(ReadGuard { target: self.buffer.as_deref().expect(PRESENT), pin })
     }
 
     /// Says that it will be used soon, out of order: an expert that a router has just chosen.
+    ///
+    /// Hints are loaded in turn. One that does not fit waits until earlier ones have been used.
     pub fn prefetch(&self) {
-        let Registration { scheduler, id, extent: Some(extent), .. } = &self.range else { return };
-        let mut policy = scheduler.lock();
-        policy.hint(*id, extent);
-        scheduler.unlock(policy);
+        self.range.prefetch();
     }
 
     /// Writes it back if it has changed, and frees its RAM now. Frames under a guard stay.
@@ -83,19 +76,17 @@ impl<B: Trackable> Tracked<B> {
     ///
     /// When it cannot be written.
     pub fn evict(&self) -> Result<(), Error> {
-        self.range.scheduler.evict(self.range.extent()?)
+        self.range.evict()
     }
 
-    /// Stops paging it and gives the buffer back, with its contents.
+    /// Stops paging it, frees its RAM, and gives the buffer back with its contents.
     ///
     /// # Errors
     ///
     /// When a [`discard`](Self::discard) has failed and still does.
     pub fn into_inner(mut self) -> Result<B, Error> {
-        if self.range.unreserved {
-            self.range.discard()?;
-        }
-        self.range.evict_on_drop = false;
+        self.range.withdraw().map_err(|(_, error)| error)?;
+        self.range.hand_back();
         Ok(self.buffer.take().expect(PRESENT))
     }
 }
@@ -107,118 +98,116 @@ impl<B: Trackable + DerefMut> Tracked<B> {
     ///
     /// As [`read`](Self::read).
     pub fn write(&mut self) -> Result<WriteGuard<'_, B::Target>, Error> {
-        let pin = self.range.acquire()?;
-        self.range.scheduler.lock().mark_dirty(self.range.extent()?);
-        Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), _pin: pin })
+        let pin = self.range.acquire(None, Access::Write)?;
+        Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), pin })
     }
 
     /// As [`write`](Self::write), for a caller that sets every item: the contents are unspecified,
-    /// and what can be [discarded](Self::discard) is not read from storage.
+    /// and are not read from storage.
     ///
     /// # Errors
     ///
     /// As [`read`](Self::read) and [`discard`](Self::discard).
     pub fn overwrite(&mut self) -> Result<WriteGuard<'_, B::Target>, Error> {
-        let Registration { scheduler, id, location, extent, unreserved, .. } = &mut self.range;
-        let extent = extent.as_ref().ok_or(TOO_LARGE)?;
-        let pin = Pin::new(scheduler, Step { id: *id, reads: false })?;
-        if *unreserved || location.discardable && scheduler.lock().would_read(extent) {
-            // SAFETY: the buffer is borrowed exclusively.
-            unsafe { discard(scheduler, location, extent, unreserved) }?;
-        }
-        scheduler.load(extent)?;
-        scheduler.lock().mark_dirty(extent);
-        Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), _pin: pin })
+        let pin = self.range.overwrite()?;
+        Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), pin })
     }
 
     /// Gives up the contents, which become unspecified, and frees their RAM without writing them.
     ///
-    /// Only the store's whole granules inside the buffer are discarded. The bytes around them are
-    /// paged as before, so neighbours are safe and a small buffer is left as it is. So is one in a
-    /// [`Bump`](crate::Bump), which would hand its storage out again even after a failure here.
+    /// Only whole granules of the store are discarded. One that the buffer shares with neighbours
+    /// goes when all of them have been discarded, and is paged as before until then. A buffer in a
+    /// [`Bump`](crate::Bump) is left as it is, since that would hand its storage out again even
+    /// after a failure here. So is one on a disk that is nearly full.
     ///
     /// # Errors
     ///
-    /// When the storage cannot be reserved again. The buffer then refuses to be read or written
-    /// until a `discard` or an [`overwrite`](Self::overwrite) succeeds. If it is dropped before
-    /// that and a last try fails, its block is leaked, so that it is never handed out unreserved.
+    /// [`Busy`](crate::ErrorKind::Busy) while it is [`Pinned`](super::Pinned), or when the storage
+    /// cannot be reserved again. The buffer, and discarded neighbours in its granules, then refuse
+    /// to be read or written until a `discard` or an [`overwrite`](Self::overwrite) of theirs
+    /// succeeds. One that is dropped before that, and whose storage can be neither reserved nor
+    /// decommitted, is leaked so that it is never handed out unreserved.
     pub fn discard(&mut self) -> Result<(), Error> {
         self.range.discard()
     }
 }
 
+impl<T: Pod, B: Trackable<Target = [T]>> Tracked<B> {
+    /// As [`read`](Self::read), for some of the items. Only their frames are loaded and held, so the
+    /// buffer may be far larger than the budget.
+    ///
+    /// ```
+    /// # #[cfg(all(feature = "linux", target_os = "linux"))] {
+    /// use stowage::{Arena, Buffer, backends::Swap, pager::Pager};
+    ///
+    /// # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+    /// let arena = Arena::new(Swap::new_in(directory, 1 << 30)?)?;
+    /// let pager = Pager::new(1 << 20)?;
+    /// let mut cache = pager.track(Buffer::<f32, _>::zeroed_in(8192 * 512, &arena)?); // 16 MiB
+    /// for position in 0..10 {
+    ///     cache.write_range(position * 512..(position + 1) * 512)?.fill(1.0);
+    ///     let past = cache.read_range(0..(position + 1) * 512)?;
+    ///     assert!(past.iter().all(|&item| item == 1.0));
+    /// }
+    /// # }
+    /// # Ok::<(), stowage::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`read`](Self::read), and [`InvalidInput`](crate::ErrorKind::InvalidInput) when `items`
+    /// is not inside the buffer.
+    pub fn read_range(&self, items: Range<usize>) -> Result<ReadGuard<'_, [T]>, Error> {
+        let (bytes, items) = self.range.location.items::<T>(items, "read a range")?;
+        let pin = self.range.acquire(Some(bytes), Access::Read)?;
+        // SAFETY: these are items of the buffer, which is borrowed for as long as the guard lives.
+        Ok(ReadGuard { target: unsafe { items.as_ref() }, pin })
+    }
+
+    /// As [`write`](Self::write), for some of the items. Only their pages are written back.
+    /// [`read_range`](Self::read_range) has an example.
+    ///
+    /// # Errors
+    ///
+    /// As [`read_range`](Self::read_range).
+    pub fn write_range(&mut self, items: Range<usize>) -> Result<WriteGuard<'_, [T]>, Error>
+    where
+        B: DerefMut,
+    {
+        let (bytes, mut items) = self.range.location.items::<T>(items, "write a range")?;
+        let pin = self.range.acquire(Some(bytes), Access::Write)?;
+        // SAFETY: these are items of the buffer, which is writable, and is borrowed exclusively for
+        // as long as the guard lives.
+        Ok(WriteGuard { target: unsafe { items.as_mut() }, pin })
+    }
+}
+
+impl<D> Tracked<TensorBase<D>> {
+    /// The tensor's shape. [`TensorBase::new`] puts it around a guard.
+    pub fn shape(&self) -> &Shape {
+        self.buffer.as_ref().expect(PRESENT).shape()
+    }
+}
+
 const PRESENT: &str = "a tracked buffer is there until its end";
-const TOO_LARGE: Error = Error::new(
-    ErrorKind::OverBudget,
-    "page in",
-    "the range, in whole frames, is larger than the budget; track it in parts or raise the budget",
-);
-
-/// Discards a buffer's bytes, and leaves `unreserved` set if that fails or panics.
-///
-/// # Safety
-///
-/// `location` is discardable, and nothing else can reach its buffer.
-unsafe fn discard(
-    scheduler: &Scheduler,
-    location: &Location,
-    extent: &Extent,
-    unreserved: &mut bool,
-) -> Result<Extent, Error> {
-    *unreserved = true;
-    // SAFETY: the caller has the buffer to itself, and a discardable location is plain data.
-    let bytes = unsafe { location.pages.discard(location.bytes.clone()) }?;
-    *unreserved = false;
-    Ok(scheduler.lock().mark_discarded(extent, bytes))
-}
-
-impl Registration {
-    fn extent(&self) -> Result<&Extent, Error> {
-        self.extent.as_ref().ok_or(TOO_LARGE)
-    }
-
-    /// Pins the range for a use that needs its contents, and loads it.
-    fn acquire(&self) -> Result<Pin<'_>, Error> {
-        if self.unreserved {
-            let cause =
-                "a discard could not reserve the storage again; free some and discard again";
-            return Err(Error::new(ErrorKind::StorageFull, "page in", cause));
-        }
-        let extent = self.extent()?;
-        let pin = Pin::new(&self.scheduler, Step { id: self.id, reads: true })?;
-        self.scheduler.load(extent)?;
-        Ok(pin)
-    }
-
-    fn discard(&mut self) -> Result<(), Error> {
-        if !self.location.discardable {
-            return Ok(());
-        }
-        let extent = self.extent.clone().unwrap_or_default();
-        // SAFETY: every guard borrows the registration, so there is none.
-        let gone =
-            unsafe { discard(&self.scheduler, &self.location, &extent, &mut self.unreserved) }?;
-        // A failure here leaves the frames counted, and the next eviction reports it.
-        _ = self.scheduler.evict(&gone);
-        Ok(())
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.scheduler.untrack(
-            self.id,
-            &self.extent.take().unwrap_or_default(),
-            self.evict_on_drop,
-        );
-    }
-}
 
 impl<B> Drop for Tracked<B> {
     fn drop(&mut self) {
-        // The buffer is leaked unless its storage is known to be reserved, even in a panic.
+        // The buffer is leaked unless its block is known to be safe to hand out, even in a panic.
         let buffer = mem::ManuallyDrop::new(self.buffer.take());
-        if buffer.is_some() && self.range.discard().is_ok() {
+        let Some(block) = &*buffer else { return };
+        let storage = self.range.withdraw().map_or_else(|(lost, _)| lost, |()| Storage::Reserved);
+        let location = &self.range.location;
+        // Decommitting needs no new storage, as discarding would, so a full disk cannot hinder it.
+        let is_decommitted = storage != Storage::LostShared && location.can_decommit() && {
+            let (block, urgent) = (core::ptr::from_ref(block).cast(), storage != Storage::Reserved);
+            // SAFETY: this is a `B` and its own bytes, and it is dropped or leaked next.
+            unsafe { (self.decommit)(block, location.owned.clone(), urgent) }
+        };
+        if is_decommitted {
+            self.range.note_decommitted();
+        }
+        if is_decommitted || storage == Storage::Reserved {
             self.buffer = mem::ManuallyDrop::into_inner(buffer);
         }
     }
@@ -229,60 +218,5 @@ impl<B> fmt::Debug for Tracked<B> {
         let Registration { id, location, .. } = &self.range;
         let mut tracked = f.debug_struct("Tracked");
         tracked.field("id", id).field("bytes", &location.bytes).finish_non_exhaustive()
-    }
-}
-
-/// Keeps a range from eviction.
-struct Pin<'a>(&'a Scheduler, Id);
-
-impl<'a> Pin<'a> {
-    fn new(scheduler: &'a Scheduler, step: Step) -> Result<Self, Error> {
-        scheduler.pin(step).map(|()| Self(scheduler, step.id))
-    }
-}
-
-impl Drop for Pin<'_> {
-    fn drop(&mut self) {
-        self.0.unpin(self.1);
-    }
-}
-
-/// Lends a [`Tracked`] buffer for reading, and keeps it in RAM.
-#[must_use = "the buffer may be evicted as soon as the guard is dropped"]
-pub struct ReadGuard<'a, T: ?Sized> {
-    target: &'a T,
-    _pin: Pin<'a>,
-}
-
-/// Lends a [`Tracked`] buffer for writing, and keeps it in RAM.
-#[must_use = "the buffer may be evicted as soon as the guard is dropped"]
-pub struct WriteGuard<'a, T: ?Sized> {
-    target: &'a mut T,
-    _pin: Pin<'a>,
-}
-
-macro_rules! lend {
-    ($($guard:ident),*) => {$(
-        impl<T: ?Sized> Deref for $guard<'_, T> {
-            type Target = T;
-
-            fn deref(&self) -> &T {
-                self.target
-            }
-        }
-
-        impl<T: ?Sized + fmt::Debug> fmt::Debug for $guard<'_, T> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.target.fmt(f)
-            }
-        }
-    )*};
-}
-
-lend!(ReadGuard, WriteGuard);
-
-impl<T: ?Sized> DerefMut for WriteGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        self.target
     }
 }

@@ -47,6 +47,25 @@ pub(crate) fn duplicate(fd: impl AsFd) -> Result<OwnedFd, Error> {
     call("fcntl", || io::fcntl_dupfd_cloexec(&fd, 0))
 }
 
+/// The length of a regular file that is open for reading through the page cache.
+#[cfg(feature = "alloc")]
+pub(crate) fn readable_len(fd: BorrowedFd<'_>, operation: &'static str) -> Result<u64, Error> {
+    use fs::{FileType, OFlags};
+    let stat = call("fstat", || fs::fstat(fd))?;
+    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+        return Err(Error::invalid_input(
+            operation,
+            "the path or descriptor is not a regular file",
+        ));
+    }
+    let unfit = OFlags::WRONLY | OFlags::PATH | OFlags::DIRECT;
+    if call("fcntl", || fs::fcntl_getfl(fd))?.intersects(unfit) {
+        let cause = "the descriptor is write-only, O_PATH or O_DIRECT; open it for plain reading";
+        return Err(Error::invalid_input(operation, cause));
+    }
+    Ok(stat.st_size as u64)
+}
+
 /// Fills `target` from `offset` of the file, as far as the file goes. Returns the bytes read.
 pub(crate) fn read_at(fd: BorrowedFd<'_>, offset: u64, target: &mut [u8]) -> Result<usize, Error> {
     let mut done = 0;
@@ -105,17 +124,24 @@ pub(crate) fn reserve(fd: BorrowedFd<'_>, mut range: Range<u64>) -> Result<(), E
             Ok(()) => range.start += len,
             // tmpfs undoes an interrupted call, so only one that fits between two signals gets on.
             Err(Errno::INTR) => chunk = (len / 2).next_multiple_of(page_size() as u64).max(1),
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => return write_zeros(fd, range),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => return write_zeros(fd, range, usize::MAX),
             Err(errno) => return Err(sys::error("fallocate", errno)),
         }
     }
     Ok(())
 }
 
-fn write_zeros(fd: BorrowedFd<'_>, mut range: Range<u64>) -> Result<(), Error> {
+/// Writes zeros over `range`. No write crosses a multiple of `step`, which is a power of two or
+/// `usize::MAX`, so none makes a larger folio.
+pub(crate) fn write_zeros(
+    fd: BorrowedFd<'_>,
+    mut range: Range<u64>,
+    step: usize,
+) -> Result<(), Error> {
     static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+    let step = step.min(ZEROS.len()) as u64;
     while !range.is_empty() {
-        let len = (range.end - range.start).min(ZEROS.len() as u64) as usize;
+        let len = (range.end - range.start).min(step - range.start % step) as usize;
         write_all_at(fd, range.start, &ZEROS[..len])?;
         range.start += len as u64;
     }

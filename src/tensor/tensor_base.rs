@@ -193,6 +193,21 @@ impl<T: Element, D: DerefMut<Target = [T]>> TensorBase<D> {
     }
 }
 
+/// The elements as they lie in memory, padding included. A pager's guards lend these.
+impl<T: Element, D: Deref<Target = [T]>> Deref for TensorBase<D> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.data
+    }
+}
+
+impl<T: Element, D: DerefMut<Target = [T]>> DerefMut for TensorBase<D> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.data
+    }
+}
+
 /// Leaves the elements out: there can be gigabytes of them, and a peer may be writing them.
 impl<D> fmt::Debug for TensorBase<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

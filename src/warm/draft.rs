@@ -137,7 +137,7 @@ impl Draft {
         let cause = "the new file does not read back as it was written";
         let unreadable = Error::new(ErrorKind::InvalidData, OPERATION, cause);
         let ends = Ends::read(reader.as_fd(), len)?.ok_or(unreadable)?;
-        let cache_path = staged.cache_path.clone();
+        let cache_path = Some(staged.cache_path.clone());
         // SAFETY: the only writable mapping is gone, and `open`'s caller vouched for the path.
         let cache =
             unsafe { WarmCache::load(cache_path, reader, &ends, &fingerprint, Verify::Never) }?;

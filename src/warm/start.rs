@@ -4,8 +4,10 @@
 use alloc::sync::Arc;
 use core::fmt;
 
-use super::{Cold, WarmCache, cache_path::CachePath, index::Fingerprint, staging};
-use crate::{Error, ErrorKind, backends::AsPath};
+use rustix::fd::{AsFd, OwnedFd};
+
+use super::{Cold, WarmCache, cache_path::CachePath, format::Ends, index::Fingerprint, staging};
+use crate::{Error, ErrorKind, backends::AsPath, sys::file};
 
 /// What opening a cache found. There are only these two cases, so a `match` needs no other arm.
 #[derive(Debug)]
@@ -104,10 +106,7 @@ impl Builder {
         path: impl AsPath,
         fingerprint: impl AsRef<[u8]>,
     ) -> Result<Start, Error> {
-        if cfg!(target_endian = "big") {
-            let cause = "safetensors files are little-endian, and this machine is not";
-            return Err(Error::new(ErrorKind::Unsupported, "open a warm cache", cause));
-        }
+        check_byte_order()?;
         let fingerprint = Fingerprint::new(fingerprint.as_ref())?;
         let cache_path = Arc::new(CachePath::new(&path)?);
         staging::sweep(&cache_path);
@@ -115,7 +114,7 @@ impl Builder {
             None => Err(Reason::Missing),
             // SAFETY: the caller's contract is the same.
             Some((fd, ends)) => unsafe {
-                WarmCache::load(cache_path.clone(), fd, &ends, &fingerprint, self.verify)?
+                WarmCache::load(Some(cache_path.clone()), fd, &ends, &fingerprint, self.verify)?
             },
         };
         Ok(match loaded {
@@ -123,4 +122,49 @@ impl Builder {
             Err(reason) => Start::Cold(Cold::new(cache_path, fingerprint, reason)),
         })
     }
+
+    /// Opens a cache that came as a descriptor, as in a sandbox, or says why it cannot be used.
+    /// Without a path there is no cold start: whoever has the path builds the cache.
+    ///
+    /// ```
+    /// use stowage::warm::{Builder, Reason};
+    ///
+    /// let handed_over = tempfile::tempfile()?; // empty, as if a copy had been cut short
+    /// // SAFETY: nothing changes the file while it is in use.
+    /// let opened = unsafe { Builder::new().open_fd(handed_over.into(), "engine 3") }?;
+    /// assert_eq!(opened.unwrap_err(), Reason::Truncated);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`WeightFile::from_fd`](crate::weights::WeightFile::from_fd),
+    /// [`ErrorKind::InvalidData`] when the file is not a cache, or the error of reading it.
+    ///
+    /// # Safety
+    ///
+    /// Nothing writes into the file or truncates it while the cache, or a tensor from it, is alive.
+    pub unsafe fn open_fd(
+        &self,
+        fd: OwnedFd,
+        fingerprint: impl AsRef<[u8]>,
+    ) -> Result<Result<WarmCache, Reason>, Error> {
+        check_byte_order()?;
+        let fingerprint = Fingerprint::new(fingerprint.as_ref())?;
+        let foreign = Error::new(ErrorKind::InvalidData, OPERATION, "the file is not a warm cache");
+        let len = file::readable_len(fd.as_fd(), OPERATION)?;
+        let ends = Ends::read(fd.as_fd(), len)?.ok_or(foreign)?;
+        // SAFETY: the caller's contract is the same.
+        unsafe { WarmCache::load(None, fd, &ends, &fingerprint, self.verify) }
+    }
+}
+
+const OPERATION: &str = "open a warm cache";
+
+fn check_byte_order() -> Result<(), Error> {
+    if cfg!(target_endian = "big") {
+        let cause = "safetensors files are little-endian, and this machine is not";
+        return Err(Error::new(ErrorKind::Unsupported, OPERATION, cause));
+    }
+    Ok(())
 }

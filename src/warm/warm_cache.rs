@@ -6,7 +6,6 @@ use core::{
     fmt,
     hash::Hasher,
     ops::Range,
-    ptr::NonNull,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -14,7 +13,6 @@ use bytemuck::Pod;
 use rustix::{
     fd::{AsFd, OwnedFd},
     io::Errno,
-    mm::Advice,
 };
 use twox_hash::XxHash3_64;
 
@@ -27,8 +25,8 @@ use super::{
 };
 use crate::{
     Error, ErrorKind,
-    pager::trackable::Locate,
-    sys::{self, file, memory, path::AsPath},
+    pager::{pages::Entered, trackable::Locate},
+    sys::{self, file, path::AsPath},
     tensor::{Element, Shape, TensorBase},
     weights::{Safetensors, WeightFile, Weights},
 };
@@ -58,7 +56,8 @@ use crate::{
 /// Any number of threads may share it. The tensors that it hands out keep the file mapped, so they
 /// outlive both it and the file's name.
 pub struct WarmCache {
-    cache_path: Arc<CachePath>,
+    /// `None` if it came as a descriptor.
+    cache_path: Option<Arc<CachePath>>,
     /// Tells this file from one that has replaced it.
     identity: OwnedFd,
     file: Safetensors,
@@ -118,8 +117,7 @@ impl WarmCache {
         self.index.entries.iter().map(|entry| (entry.name.as_str(), &entry.shape))
     }
 
-    /// The tensor `name`, in place. Its `into_inner` is what a [pager](crate::pager::Pager::track)
-    /// tracks.
+    /// The tensor `name`, in place. A [pager](crate::pager::Pager::track) can track it.
     ///
     /// # Errors
     ///
@@ -133,7 +131,7 @@ impl WarmCache {
     /// # Errors
     ///
     /// [`ErrorKind::NotFound`] when there is none, and [`ErrorKind::InvalidData`] when it is
-    /// damaged. The file is then retired, so that [`open`](Self::open) starts cold.
+    /// damaged. A file that has a path is then retired, so that [`open`](Self::open) starts cold.
     pub fn bytes(&self, name: &str) -> Result<Weights<u8>, Error> {
         self.take(name)
     }
@@ -144,7 +142,7 @@ impl WarmCache {
     ///
     /// As [`open`](Self::open).
     pub(super) unsafe fn load(
-        cache_path: Arc<CachePath>,
+        cache_path: Option<Arc<CachePath>>,
         fd: OwnedFd,
         ends: &Ends,
         fingerprint: &Fingerprint,
@@ -181,18 +179,16 @@ impl WarmCache {
             return self.view(0, 1);
         }
         let whole = self.view::<u8>(0, self.file.file().len() as usize)?;
-        // Huge pages load several times faster. A kernel that refuses has none, and a pager whose
-        // budget is too small for them takes the advice back.
-        // SAFETY: this is the whole of our mapping, and the advice keeps its contents.
-        let _ = unsafe { memory::advise(NonNull::from(&*whole), Advice::LinuxHugepage) };
+        whole.window().default_to_large_folios();
         Ok(whole)
     }
 
     fn take<T: Pod>(&self, name: &str) -> Result<Weights<T>, Error> {
         self.verified(self.index.position(name)?)?.ok_or_else(|| {
-            let cause = match self.retire() {
-                Ok(()) => "the tensor is damaged; open the cache again to rebuild it",
-                Err(_) => "the tensor is damaged, and the cache is not writable; remove it",
+            let cause = match self.cache_path.as_ref().map(|path| self.retire(path)) {
+                Some(Ok(())) => "the tensor is damaged; open the cache again to rebuild it",
+                Some(Err(_)) => "the tensor is damaged, and the cache is not writable; remove it",
+                None => "the tensor is damaged; whoever has the cache's path must rebuild it",
             };
             Error::new(ErrorKind::InvalidData, "take a tensor", cause)
         })
@@ -204,9 +200,7 @@ impl WarmCache {
         let len = entry.shape.byte_len() / size_of::<T>();
         let items = self.view::<T>(self.data_start + entry.offset, len)?;
         if !self.trusted[position].load(Relaxed) {
-            let place = items.locate();
-            let load = |range| place.pages.load(range);
-            match checksum(bytemuck::cast_slice(&items), place.bytes.start, load) {
+            match self.checksum_of(&items, self.data_start + entry.offset) {
                 Ok(checksum) if checksum == entry.checksum => {}
                 Err(error) if !sys::failed_with(&error, &[Errno::IO, Errno::FAULT]) => {
                     return Err(error);
@@ -217,6 +211,25 @@ impl WarmCache {
             self.trusted[position].store(true, Relaxed);
         }
         Ok(Some(items))
+    }
+
+    /// The checksum of `items`, which lie at `offset` of the file.
+    fn checksum_of<T: Pod>(&self, items: &Weights<T>, offset: u64) -> Result<u64, Error> {
+        let bytes: &[u8] = bytemuck::cast_slice(items);
+        if items.window().is_paged() {
+            // No budget counts this tensor yet, so nothing of it may stay in RAM.
+            let mut hasher = XxHash3_64::new();
+            self.file.file().pass_over(offset, bytes.len() as u64, |piece| hasher.write(piece))?;
+            return Ok(hasher.finish());
+        }
+        // Read-ahead would bring in the next tensor too, which a pager may not get for a long time.
+        let place = items.locate();
+        let _entered = Entered::new(place.pages.clone());
+        let folios = |range: Range<usize>| {
+            let folio = file::largest_folio();
+            range.start / folio * folio..range.end.next_multiple_of(folio).min(place.region.len())
+        };
+        checksum(bytes, place.bytes.start, |range| place.pages.load(folios(range)))
     }
 
     /// Items at `offset`, in a mapping that lines up with the file as every tensor needs.
@@ -232,16 +245,16 @@ impl WarmCache {
     ///
     /// Others may have the file mapped, so it cannot be marked. A bare end mark takes its name, and
     /// reads as a damaged cache.
-    fn retire(&self) -> Result<(), Error> {
-        let has_name = || self.cache_path.names(&self.cache_path.name, self.identity.as_fd());
+    fn retire(&self, cache_path: &Arc<CachePath>) -> Result<(), Error> {
+        let has_name = || cache_path.names(&cache_path.name, self.identity.as_fd());
         let replace = || {
-            let (staged, _) = Staged::new(self.cache_path.clone())?;
+            let (staged, _) = Staged::new(cache_path.clone())?;
             file::write_all_at(staged.writer()?.as_fd(), 0, &end_mark(END_LEN as u64))?;
             staged.publish(Some(&self.identity))
         };
         // A full disk has no room even for that.
         if has_name()? && replace().is_err() && has_name()? {
-            self.cache_path.unlink(&self.cache_path.name)?;
+            cache_path.unlink(&cache_path.name)?;
         }
         Ok(())
     }
@@ -249,8 +262,11 @@ impl WarmCache {
 
 impl fmt::Debug for WarmCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("WarmCache")
-            .field("name", &self.cache_path.name)
+        let mut cache = f.debug_struct("WarmCache");
+        if let Some(path) = &self.cache_path {
+            cache.field("name", &path.name);
+        }
+        cache
             .field("tensors", &self.index.entries.len())
             .field("len", &self.file.file().len())
             .finish_non_exhaustive()

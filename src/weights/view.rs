@@ -14,6 +14,7 @@ use super::window::Window;
 use crate::{
     Error, ErrorKind,
     pager::trackable::{Locate, Location},
+    region::Region,
 };
 
 /// Items of a [`WeightFile`](super::WeightFile), in place. It dereferences to a slice, keeps its
@@ -31,12 +32,18 @@ impl<T: Pod> Weights<T> {
     /// `bytes` lies in the window, and holds a whole number of items.
     pub(super) fn new(window: Arc<Window>, bytes: Range<usize>) -> Result<Self, Error> {
         const { assert!(size_of::<T>() > 0, "weights must have a size") };
-        let address = window.mapping.region().addr().get() + bytes.start;
+        let address = window.region().addr().get() + bytes.start;
         if !bytes.is_empty() && !address.is_multiple_of(align_of::<T>()) {
             let cause = "the offset is not aligned for the type; use copy_in, or view the bytes";
             return Err(Error::new(ErrorKind::Misaligned, "view weights", cause));
         }
         Ok(Self { window, bytes, items: PhantomData })
+    }
+
+    /// The mapping that the items lie in.
+    #[cfg(feature = "warm")]
+    pub(crate) fn window(&self) -> &Window {
+        &self.window
     }
 
     /// A view of some of the items, such as a block of rows of a table that exceeds the budget.
@@ -63,7 +70,7 @@ impl<T: Pod> Deref for Weights<T> {
         // SAFETY: the bytes are mapped and aligned, any bytes are items, and whoever opened the
         // file promised that it does not change.
         unsafe {
-            let first = self.window.mapping.region().cast::<u8>().add(self.bytes.start);
+            let first = self.window.region().cast::<u8>().add(self.bytes.start);
             core::slice::from_raw_parts(first.cast().as_ptr(), self.bytes.len() / size_of::<T>())
         }
     }
@@ -75,11 +82,19 @@ impl<T: Pod> AsRef<[T]> for Weights<T> {
     }
 }
 
-impl<T> Locate for Weights<T> {
+// SAFETY: the items are these bytes of the window, and are never lent mutably.
+unsafe impl<T> Locate for Weights<T> {
     fn locate(&self) -> Location {
-        let (pages, mapping_len) = (self.window.clone(), self.window.mapping.region().len());
-        let bytes = self.bytes.clone();
-        Location { pages, mapping_len, bytes, writable: false, discardable: false }
+        Location {
+            pages: self.window.clone(),
+            region: Region::new(self.window.region()),
+            bytes: self.bytes.clone(),
+            len: self.bytes.len() / size_of::<T>(),
+            owned: 0..0,
+            granule: 1,
+            writable: false,
+            discardable: false,
+        }
     }
 }
 
@@ -87,7 +102,7 @@ impl<T> Locate for Weights<T> {
 impl<T> fmt::Debug for Weights<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Weights")
-            .field("offset", &(self.window.mapping.file_offset() + self.bytes.start as u64))
+            .field("offset", &(self.window.file_offset() + self.bytes.start as u64))
             .field("len", &(self.bytes.len() / size_of::<T>()))
             .finish_non_exhaustive()
     }

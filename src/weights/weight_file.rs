@@ -13,15 +13,18 @@ use core::{num::NonZeroU64, ops::Range};
 use bytemuck::Pod;
 use rustix::{
     fd::{AsFd, OwnedFd},
-    fs::{self, Advice, FileType, Mode, OFlags},
+    fs::{self, Advice, Mode, OFlags},
 };
 use spin::mutex::SpinMutex;
 
-use super::{Weights, window::Window};
+use super::{
+    Weights,
+    window::{self, Window},
+};
 use crate::{
     Allocator, Buffer, Error, ErrorKind,
     sys::{
-        call, file,
+        Filesystem, call, file,
         memory::page_size,
         path::{AsPath, with_c_str},
     },
@@ -30,7 +33,7 @@ use crate::{
 /// Windows start and end on multiples of this, so that the pager's frames line up with folios.
 const WINDOW_STEP: u64 = if cfg!(target_pointer_width = "64") { 1 << 44 } else { 32 << 20 };
 /// The most that a copy has in the page cache at once.
-const COPY_STEP: usize = 1 << 20;
+const COPY_STEP: u64 = 1 << 20;
 
 /// A read-only file of weights, in any format.
 ///
@@ -53,7 +56,11 @@ const COPY_STEP: usize = 1 << 20;
 #[derive(Debug)]
 pub struct WeightFile {
     fd: OwnedFd,
-    len: u64,
+    /// The part of the file that it stands for. Offsets in calls count from its start.
+    bytes: Range<u64>,
+    /// The length of the whole file.
+    file_len: u64,
+    is_ram: bool,
     windows: SpinMutex<Vec<Weak<Window>>>,
 }
 
@@ -76,27 +83,62 @@ impl WeightFile {
         unsafe { Self::from_fd(with_c_str(&path, "open", open)?) }
     }
 
+    /// Takes over a file that is open for reading, as a sandbox or an app package hands it over.
+    ///
+    /// The file's position is neither used nor moved. The kernel is told that it will be read at
+    /// random, which also holds for duplicates of the descriptor.
+    ///
+    /// ```
+    /// use std::io::Write;
+    /// use stowage::weights::WeightFile;
+    ///
+    /// let mut package = tempfile::tempfile()?;
+    /// package.write_all(b"manifest weights icon")?;
+    /// // SAFETY: nothing changes the file while it is in use.
+    /// let file = unsafe { WeightFile::from_fd(package.into()) }?.section(9, 7)?;
+    /// assert_eq!(*file.view::<u8>(0, 7)?, *b"weights");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] when it is not a regular file, or is not open for plain reading.
+    ///
     /// # Safety
     ///
     /// As [`open`](Self::open).
-    pub(crate) unsafe fn from_fd(fd: OwnedFd) -> Result<Self, Error> {
-        let stat = call("fstat", || fs::fstat(&fd))?;
-        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
-            return Err(Error::invalid_input("open weights", "the path is not a regular file"));
-        }
+    pub unsafe fn from_fd(fd: OwnedFd) -> Result<Self, Error> {
+        let file_len = file::readable_len(fd.as_fd(), "open weights")?;
+        let is_ram = Filesystem::of(fd.as_fd())? == Filesystem::Ram;
         // Read-ahead would leave pages behind a copy in the cache.
         call("fadvise", || fs::fadvise(&fd, 0, None, Advice::Random))?;
-        Ok(Self { fd, len: stat.st_size as u64, windows: SpinMutex::default() })
+        Ok(Self { fd, bytes: 0..file_len, file_len, is_ram, windows: SpinMutex::default() })
+    }
+
+    /// Narrows it to the `len` bytes at `offset`, such as a model inside a package. Offsets count
+    /// from there afterwards. Views need the alignment of their place in the whole file.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidData`] when they end past the end of the file.
+    pub fn section(self, offset: u64, len: u64) -> Result<Self, Error> {
+        Ok(Self { bytes: self.place(offset, Some(len), "open weights")?, ..self })
     }
 
     /// The file's length in bytes.
     pub fn len(&self) -> u64 {
-        self.len
+        self.bytes.end - self.bytes.start
     }
 
     /// Whether the file has no bytes.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.bytes.is_empty()
+    }
+
+    /// Whether the file is on tmpfs or ramfs, or is a memfd. It then takes RAM whether it is used or
+    /// not, and a pager counts its views as [unevictable](crate::pager::Stats::unevictable).
+    pub fn is_ram(&self) -> bool {
+        self.is_ram
     }
 
     /// The `len` items at byte `offset`, in place and in the file's byte order.
@@ -112,7 +154,7 @@ impl WeightFile {
         Weights::new(window, start..start + len * size_of::<T>())
     }
 
-    /// Fills `items` from byte `offset`, which need not be aligned. It maps nothing, and leaves
+    /// Fills `items` from byte `offset`, which need not be aligned. It leaves nothing mapped, and
     /// nothing in the page cache.
     ///
     /// # Errors
@@ -120,19 +162,40 @@ impl WeightFile {
     /// [`ErrorKind::InvalidData`] when they end past the end of the file, or the error of the read.
     pub fn read_into<T: Pod>(&self, offset: u64, items: &mut [T]) -> Result<(), Error> {
         const OPERATION: &str = "read weights";
-        let mut at = self.range::<T>(offset, items.len(), OPERATION)?.start;
-        let mut rest: &mut [u8] = bytemuck::try_cast_slice_mut(items).unwrap_or_default();
+        let range = self.range::<T>(offset, items.len(), OPERATION)?;
+        let target: &mut [u8] = bytemuck::try_cast_slice_mut(items).unwrap_or_default();
+        if self.windows.lock().iter().filter_map(Weak::upgrade).any(|window| window.is_paged()) {
+            let mut done = 0;
+            let copy = |piece: &[u8]| {
+                target[done..][..piece.len()].copy_from_slice(piece);
+                done += piece.len();
+            };
+            // After a failure the plain reads below find its cause.
+            if self.pass_over(offset, range.end - range.start, copy).is_ok() {
+                return Ok(());
+            }
+        }
         let page = page_size() as u64;
-        while !rest.is_empty() {
-            let step = rest.len().min(COPY_STEP - (at % COPY_STEP as u64) as usize);
-            file::read_exact_at(self.fd.as_fd(), at, &mut rest[..step], OPERATION)?;
-            let first_page = at - at % page;
-            at += step as u64;
-            let cached = NonZeroU64::new(at.next_multiple_of(page) - first_page);
+        for step in window::steps(range.clone(), COPY_STEP) {
+            let part = (step.start - range.start) as usize..(step.end - range.start) as usize;
+            file::read_exact_at(self.fd.as_fd(), step.start, &mut target[part], OPERATION)?;
+            let first_page = step.start - step.start % page;
+            let cached = NonZeroU64::new(step.end.next_multiple_of(page) - first_page);
             call("fadvise", || fs::fadvise(&self.fd, first_page, cached, Advice::DontNeed))?;
-            rest = &mut rest[step..];
         }
         Ok(())
+    }
+
+    /// Shows the `len` bytes at `offset` to `visit` in pieces, without disturbing a pager's budget.
+    pub(crate) fn pass_over(
+        &self,
+        offset: u64,
+        len: u64,
+        visit: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let range = self.place(offset, Some(len), "read weights")?;
+        // SAFETY: the file has the range, and whoever opened it promised that it does not change.
+        unsafe { window::pass_over(self.fd.as_fd(), range, visit) }
     }
 
     /// Copies the `len` items at byte `offset` into a new block, which is aligned to 64 bytes.
@@ -152,31 +215,46 @@ impl WeightFile {
         Ok(buffer)
     }
 
-    /// The bytes of `len` items at `offset`, if the file has them.
+    /// Where in the whole file `len` items at `offset` are, if it has them.
     fn range<T>(&self, offset: u64, len: usize, name: &'static str) -> Result<Range<u64>, Error> {
-        let bytes = (len as u64).checked_mul(size_of::<T>() as u64);
-        let end = bytes.and_then(|bytes| bytes.checked_add(offset)).filter(|&end| end <= self.len);
+        self.place(offset, (len as u64).checked_mul(size_of::<T>() as u64), name)
+    }
+
+    /// The same for bytes. `len` is `None` if it has overflowed.
+    fn place(
+        &self,
+        offset: u64,
+        len: Option<u64>,
+        name: &'static str,
+    ) -> Result<Range<u64>, Error> {
+        let end = len.and_then(|len| len.checked_add(offset)).filter(|&end| end <= self.len());
         let cause = "the range ends past the end of the file; it is truncated or the wrong one";
-        Ok(offset..end.ok_or(Error::new(ErrorKind::InvalidData, name, cause))?)
+        let end = end.ok_or(Error::new(ErrorKind::InvalidData, name, cause))?;
+        Ok(self.bytes.start + offset..self.bytes.start + end)
     }
 
     /// A window that has `range`, and where that starts in it.
     fn window(&self, range: &Range<u64>) -> Result<(Arc<Window>, usize), Error> {
         let find = |windows: &[Weak<Window>]| {
             let mut live = windows.iter().filter_map(Weak::upgrade);
-            live.find_map(|window| window.find(range).map(|start| (window, start)))
+            live.find_map(|window| window::find(&window, range).map(|start| (window, start)))
         };
         if let Some(found) = find(&self.windows.lock()) {
             return Ok(found);
         }
-        let start = range.start - range.start % WINDOW_STEP;
-        let end = range.end.next_multiple_of(WINDOW_STEP).min(self.len);
+        // Of a package, only the folios that the section has a part in are mapped.
+        let folio = file::largest_folio() as u64;
+        let (first, last) =
+            (self.bytes.start / folio * folio, self.bytes.end.next_multiple_of(folio));
+        let start = (range.start - range.start % WINDOW_STEP).max(first);
+        let end = range.end.next_multiple_of(WINDOW_STEP).min(last).min(self.file_len).max(start);
         let len = isize::try_from(end - start).map_err(|_| {
             let cause = "the range is larger than the address space; view it in parts";
             Error::new(ErrorKind::OutOfMemory, "view weights", cause)
         })?;
         // Mapping can sleep, so it happens outside the lock, and another thread may be first.
-        let window = Arc::new(Window::new(self.fd.as_fd(), start, len.unsigned_abs())?);
+        let window =
+            Arc::new(Window::new(window::map(self.fd.as_fd(), start, len.unsigned_abs())?));
         let mut windows = self.windows.lock();
         Ok(find(&windows).unwrap_or_else(|| {
             windows.retain(|window| window.strong_count() > 0);

@@ -1,59 +1,71 @@
-//! A read-only mapping of a weight file or of a part of it, which its views share.
+//! Read-only mappings of a weight file: those that its views share, and brief ones to read it through.
+#![allow(unsafe_code, reason = "lends the bytes of a mapping")]
 
-use core::{
-    ops::Range,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-};
+use core::ops::Range;
 
-use rustix::fd::BorrowedFd;
+use rustix::{fd::BorrowedFd, io::Errno, mm::Advice};
 
 use crate::{
     Error,
-    pager::Pages,
-    sys::{
-        Mapping, Protection,
-        file::{self, largest_folio},
-    },
+    sys::{self, Mapping, PagedMapping, Protection, file},
 };
 
-#[derive(Debug)]
-pub(super) struct Window {
-    pub mapping: Mapping,
-    /// Whether the large folios that others left in the page cache have been dropped.
-    cleared: AtomicBool,
-}
+/// A mapping of a weight file, or of a part of it.
+pub(crate) type Window = PagedMapping;
 
-impl Window {
-    pub fn new(fd: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Self, Error> {
-        let fd = file::duplicate(fd)?;
-        let mapping = Mapping::new(fd, offset, len, Protection::Read)?;
-        Ok(Self { mapping, cleared: AtomicBool::new(false) })
-    }
-
-    /// Where the file's bytes `range` start in the window, if it has all of them.
-    pub fn find(&self, range: &Range<u64>) -> Option<usize> {
-        let start = range.start.checked_sub(self.mapping.file_offset())?;
-        let end = range.end - self.mapping.file_offset();
-        (end <= self.mapping.region().len() as u64).then_some(start as usize)
-    }
-}
-
-impl Pages for Window {
-    fn prepare(&self, budget: usize) -> usize {
-        let frame = self.mapping.prepare(budget);
-        // A folio that is larger than a frame could never be evicted frame by frame.
-        if frame < largest_folio() && !self.cleared.swap(true, Relaxed) {
-            // The evictions that follow report a failure.
-            let _ = self.mapping.evict(0..self.mapping.region().len());
+pub(super) fn map(fd: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Mapping, Error> {
+    let map = |protection| Mapping::new(file::duplicate(fd)?, offset, len, protection);
+    match map(Protection::Read) {
+        // Some FUSE and network mounts refuse shared mappings, and so does a sealed memfd on older
+        // kernels. A private one that is never written has the same pages.
+        Err(error) if sys::failed_with(&error, &[Errno::NODEV, Errno::PERM, Errno::INVAL]) => {
+            map(Protection::Sealed)
         }
-        frame
+        mapped => mapped,
     }
+}
 
-    fn load(&self, range: Range<usize>) -> Result<(), Error> {
-        Pages::load(&self.mapping, range)
-    }
+/// Where the file's bytes `range` start in `window`, if it has all of them.
+pub(super) fn find(window: &Window, range: &Range<u64>) -> Option<usize> {
+    let start = range.start.checked_sub(window.file_offset())?;
+    let end = range.end - window.file_offset();
+    (end <= window.region().len() as u64).then_some(start as usize)
+}
 
-    fn evict(&self, range: Range<usize>) -> Result<(), Error> {
-        self.mapping.evict(range)
+/// Shows `range` of the file to `visit`, piece by piece, and leaves nothing new in the page cache.
+///
+/// This is for a file that a pager has. Its frames stay, because the kernel drops no page that is
+/// mapped elsewhere. A plain `read` would not do: one that meets a frame starts the read-ahead.
+///
+/// # Safety
+///
+/// The file has `range`, and does not change.
+pub(super) unsafe fn pass_over(
+    fd: BorrowedFd<'_>,
+    range: Range<u64>,
+    mut visit: impl FnMut(&[u8]),
+) -> Result<(), Error> {
+    /// What is in RAM beyond the pager's budget at any moment.
+    const PIECE: u64 = 256 << 10;
+    /// What is mapped at a time.
+    const STRIDE: u64 = 32 << 20;
+    for stride in steps(range, STRIDE) {
+        let mapping = map(fd, stride.start, (stride.end - stride.start) as usize)?;
+        mapping.advise(0..mapping.region().len(), Advice::Random)?;
+        for piece in steps(stride.clone(), PIECE) {
+            let piece = (piece.start - stride.start) as usize..(piece.end - stride.start) as usize;
+            mapping.will_need(piece.clone())?;
+            mapping.load(piece.clone())?;
+            // SAFETY: the bytes are mapped and do not change.
+            visit(unsafe { &mapping.region().as_ref()[piece.clone()] });
+            mapping.uncache(piece)?;
+        }
     }
+    Ok(())
+}
+
+/// Cuts `range` at each multiple of `step`.
+pub(super) fn steps(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let from = move |at: u64| (at < range.end).then(|| at..range.end.min(at - at % step + step));
+    core::iter::successors(from(range.start), move |before| from(before.end))
 }

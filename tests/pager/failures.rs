@@ -147,3 +147,27 @@ fn a_worker_loads_ahead_and_ranges_outlive_it() {
     assert!(rig.blocks.iter().all(|block| block.read().is_ok()));
     assert_eq!(arena.store().device().peak, 3);
 }
+
+#[test]
+fn dropping_a_healthy_block_needs_no_new_storage() {
+    let arena = Simulated::arena(8);
+    let mut rig = Rig::new(&arena, 2, 2, 0);
+    rig.blocks[0].write().unwrap().fill(1);
+    arena.store().device().fails = true;
+    rig.blocks.clear();
+    assert_eq!((arena.stats().live, arena.store().device().unreserved.len()), (0, 0));
+}
+
+#[test]
+fn a_failed_discard_of_a_shared_granule_stops_all_its_tensors() {
+    let (arena, pager) = (Simulated::arena(128), Builder::new().workers(0).build(FRAME).unwrap());
+    let half = || pager.track(Buffer::<u8, _>::zeroed_in(FRAME / 2, &arena).unwrap());
+    let (mut first, mut second) = (half(), half());
+    first.discard().unwrap();
+    arena.store().device().fails = true;
+    assert_eq!(second.discard(), Err(FAULT));
+    arena.store().device().fails = false;
+    assert_eq!(first.read().unwrap_err().kind(), ErrorKind::StorageFull);
+    first.overwrite().unwrap().fill(1);
+    assert!(second.read().is_ok() && arena.store().device().unreserved.is_empty());
+}

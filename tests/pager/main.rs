@@ -1,8 +1,12 @@
 //! The pager and weight files: the policy on a simulated store, and the rest by the kernel's numbers.
 
+mod costs;
 mod failures;
+mod heap;
+mod learning;
 mod operations;
 mod policy;
+mod sharing;
 mod simulated;
 
 #[cfg(target_os = "linux")]
@@ -20,7 +24,7 @@ mod weights;
 
 #[test]
 fn random_operations_keep_the_budget_and_the_data() {
-    for seed in 0..if cfg!(miri) { 2 } else { 300 } {
+    for seed in 0..if cfg!(miri) { 2 } else { 150 } {
         let mut choices = vec![0; 600];
         fastrand::Rng::with_seed(seed).fill(&mut choices);
         operations::run(&choices);

@@ -30,7 +30,7 @@ fn open_resized(bytes: &[u8], resize: impl FnOnce(&File)) -> Result<Safetensors,
     unsafe { Safetensors::open(file.path()) }
 }
 
-fn open(bytes: &[u8]) -> Result<Safetensors, Error> {
+pub fn open(bytes: &[u8]) -> Result<Safetensors, Error> {
     open_resized(bytes, |_| ())
 }
 

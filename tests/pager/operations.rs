@@ -4,27 +4,45 @@ use std::{collections::BTreeSet, mem, ops::Range};
 
 use stowage::{
     Arena, Buffer, Error, ErrorKind,
-    pager::{Builder, Pager},
+    pager::{Builder, Pager, Pinned},
 };
 
 use crate::simulated::{Block, FAULT, FRAME, Simulated};
 
 struct Slot<'a> {
     block: Block<'a>,
-    frames: Range<usize>,
+    /// Where it is in the store.
+    bytes: Range<usize>,
+    /// Which of the pagers has it.
+    model: usize,
     /// Every byte of it, unless they are unspecified.
     byte: Option<u8>,
     /// A guard on it has been leaked.
     leaked: bool,
+    /// Its owned pins, with their frames.
+    pins: Vec<(Pinned, Range<usize>)>,
+}
+
+impl Slot<'_> {
+    fn frames(&self, items: Range<usize>) -> Range<usize> {
+        let (start, end) = (self.bytes.start + items.start, self.bytes.start + items.end);
+        if items.is_empty() { 0..0 } else { start / FRAME..end.div_ceil(FRAME) }
+    }
+
+    /// The frames under its leaked guard and its pins.
+    fn held(&self) -> impl Iterator<Item = usize> {
+        let leaked = self.frames(0..if self.leaked { self.bytes.len() } else { 0 });
+        leaked.chain(self.pins.iter().flat_map(|(_, frames)| frames.clone()))
+    }
 }
 
 struct Model<'a> {
     arena: &'a Arena<Simulated>,
-    pager: Pager,
+    pagers: [Pager; 2],
     slots: Vec<Slot<'a>>,
     /// In frames.
     budget: usize,
-    /// The device has failed, or a buffer was taken back, so frames may have escaped the count.
+    /// The device has failed, so frames may have escaped the count.
     escaped: bool,
 }
 
@@ -33,106 +51,146 @@ pub fn run(choices: &[u8]) {
     let (arena, frames) = (Simulated::arena(256), usize::from(budget % 16) + 1);
     let builder = Builder::new().workers(0).look_ahead(usize::from(*look_ahead) * 256);
     let pager = builder.build(frames * FRAME).unwrap();
-    let mut model = Model { arena: &arena, pager, slots: vec![], budget: frames, escaped: false };
+    let pagers = [pager.sibling(), pager];
+    let mut model = Model { arena: &arena, pagers, slots: vec![], budget: frames, escaped: false };
     for &[operation, argument] in choices.as_chunks().0 {
+        let most = model.budget.max(model.held().len());
         // Half of the runs are free of failures, and must account for every frame.
-        model.apply(operation % if *budget < 128 { 14 } else { 16 }, argument);
-        model.check();
+        model.apply(operation % if *budget < 128 { 21 } else { 22 }, argument);
+        model.check(most);
     }
     arena.store().device().fails = false;
     model.slots.clear();
-    assert_eq!(model.pager.stats().resident, 0);
+    assert_eq!(model.pagers[0].stats().resident, 0);
     assert!(model.escaped || arena.store().device().resident.is_empty() && arena.stats().live == 0);
 }
 
 impl Model<'_> {
     fn apply(&mut self, operation: u8, argument: u8) {
-        let count = self.slots.len();
-        let index = usize::from(argument) % count.max(1);
+        let (count, number) = (self.slots.len(), usize::from(argument));
+        let (index, pager) = (number % count.max(1), &self.pagers[number % 2]);
         match operation {
-            0 | 1 if count < 24 => self.track(usize::from(argument).pow(2) / 3),
+            0 | 1 if count < 24 => self.track(number.pow(2) / 3, number % 2),
             _ if count == 0 => {}
             0..=2 => self.read(index, argument >= 240),
             // Passes, so that an order is learned.
             3 => (0..count).for_each(|index| self.read(index, false)),
             4 | 5 => self.fill(index, argument, operation == 5),
-            6 => {
-                self.slots[index].byte = None;
-                let result = self.slots[index].block.discard();
-                self.check_io(result);
-            }
-            7 => drop(self.slots.swap_remove(index)),
+            // Neighbours, so that shared frames are given up.
+            6 => (index..count).take(1 + number / 86).for_each(|index| self.discard(index)),
+            7 => drop(self.slots.remove(index)),
             8 => {
-                let order = (0..usize::from(argument % 32)).map(|step| step * index % count);
-                self.pager.set_order(order.map(|index| self.slots[index].block.id())).unwrap();
+                let order = (0..number % 32).map(|step| &self.slots[step * index % count]);
+                let own = order.filter(|slot| slot.model == number % 2);
+                pager.set_order(own.map(|slot| slot.block.id())).unwrap();
             }
             9 => self.slots[index].block.prefetch(),
-            10 if self.slots[index].frames.len() <= self.budget => {
-                self.check_io(self.slots[index].block.evict());
-            }
-            10 | 11 => self.check_io(self.pager.advance().map(drop)),
+            10 => self.check_io(self.slots[index].block.evict()),
+            11 => self.check_io(pager.advance().map(drop)),
             12 | 13 => {
-                let busy = (0..10_000).take_while(|_| self.pager.advance() == Ok(true)).count();
+                let busy = (0..10_000).take_while(|_| pager.advance() == Ok(true)).count();
                 assert!(busy < 10_000, "loading ahead never ends");
             }
-            14 => {
-                self.escaped = true;
-                self.arena.store().device().fails = argument < 64;
+            14..=17 => self.use_range(index, number, operation.is_multiple_of(2), operation >= 16),
+            18 => self.slots.iter_mut().for_each(|slot| drop(slot.pins.pop())),
+            19 => {
+                self.budget = number % 16 + 1;
+                self.check_io(pager.set_budget(self.budget * FRAME));
+            }
+            20 => {
+                let Slot { block, byte, .. } = self.slots.remove(index);
+                self.check_io(block.into_inner().map(|bytes| check_bytes(&bytes, byte)));
             }
             _ => {
                 self.escaped = true;
-                let Slot { block, byte, .. } = self.slots.swap_remove(index);
-                self.check_io(block.into_inner().map(|bytes| check_bytes(&bytes, byte)));
+                self.arena.store().device().fails = argument < 64;
             }
         }
     }
 
-    fn track(&mut self, len: usize) {
+    fn track(&mut self, len: usize, model: usize) {
         let Ok(buffer) = Buffer::zeroed_in(len, self.arena) else { return };
         let start = self.arena.offset_of(buffer.as_ptr()).unwrap_or(0);
-        let frames = if len == 0 { 0..0 } else { start / FRAME..(start + len).div_ceil(FRAME) };
-        let block = self.pager.track(buffer);
-        self.slots.push(Slot { block, frames, byte: Some(0), leaked: false });
+        let (block, bytes) = (self.pagers[model].track(buffer), start..start + len);
+        let frames = start / FRAME..(start + len).div_ceil(FRAME);
+        let device = self.arena.store().device();
+        let has_storage = len == 0 || device.unreserved.range(frames).next().is_none();
+        assert!(has_storage, "a block was handed out without storage");
+        self.slots.push(Slot { block, bytes, model, byte: Some(0), leaked: false, pins: vec![] });
     }
 
     fn read(&mut self, index: usize, leak: bool) {
         let slot = &self.slots[index];
-        let result = slot.block.read().map(|guard| {
-            check_bytes(&guard, slot.byte);
-            if leak {
-                mem::forget(guard);
-            }
-        });
-        self.check_use(index, result);
-        self.slots[index].leaked |= leak && result.is_ok();
+        let guard = slot.block.read();
+        self.check_use(slot.frames(0..slot.bytes.len()), guard.as_ref().map(drop));
+        let guard = guard.ok().inspect(|guard| check_bytes(guard, slot.byte));
+        let leaked = guard.filter(|_| leak).map(mem::forget);
+        self.slots[index].leaked |= leaked.is_some();
     }
 
     fn fill(&mut self, index: usize, byte: u8, overwrite: bool) {
         let slot = &mut self.slots[index];
         let guard = if overwrite { slot.block.overwrite() } else { slot.block.write() };
-        let result = guard.map(|mut guard| guard.fill(byte));
-        match result {
-            Ok(()) => slot.byte = Some(byte),
+        let pin = guard.map(|mut guard| {
+            guard.fill(byte);
+            Pinned::from(guard)
+        });
+        match pin {
+            Ok(_) => slot.byte = Some(byte),
             Err(FAULT) if overwrite => slot.byte = None,
             Err(_) => {}
         }
-        self.check_use(index, result);
+        let frames = slot.frames(0..slot.bytes.len());
+        self.check_use(frames, pin.as_ref().map(drop));
     }
 
-    /// A use is over the budget exactly when its frames and the leaked ones are.
-    fn check_use(&self, index: usize, result: Result<(), Error>) {
-        let own = self.slots[index].frames.clone();
-        let leaked = self.slots.iter().filter(|slot| slot.leaked);
-        let held: BTreeSet<_> =
-            leaked.flat_map(|it| it.frames.clone()).chain(own.clone()).collect();
-        match result.map_err(|error| error.kind()) {
-            Ok(()) => {
-                assert!(held.len() <= self.budget);
-                let device = self.arena.store().device();
-                assert!(own.into_iter().all(|frame| device.resident.contains(&frame)));
+    fn use_range(&mut self, index: usize, number: usize, writes: bool, keeps: bool) {
+        let slot = &mut self.slots[index];
+        let start = slot.bytes.len() * (number / 16) / 16;
+        let items = start..slot.bytes.len().min(start + (number % 16).pow(4) / 4);
+        let (frames, byte) = (slot.frames(items.clone()), slot.byte);
+        let pin = match writes {
+            true => slot.block.write_range(items).map(|mut guard| {
+                check_bytes(&guard, byte);
+                guard.fill(byte.unwrap_or(1));
+                Pinned::from(guard)
+            }),
+            false => {
+                slot.block.read_range(items).inspect(|it| check_bytes(it, byte)).map(Pinned::from)
             }
-            Err(ErrorKind::OverBudget) => assert!(held.len() > self.budget),
-            Err(_) => self.check_io(result),
+        };
+        self.check_use(frames.clone(), pin.as_ref().map(drop));
+        self.slots[index].pins.extend(pin.ok().filter(|_| keeps).map(|pin| (pin, frames)));
+    }
+
+    fn discard(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        let result = slot.block.discard();
+        if slot.pins.is_empty() {
+            slot.byte = None;
+            self.check_io(result);
+        } else {
+            assert_eq!(result.unwrap_err().kind(), ErrorKind::Busy);
+        }
+    }
+
+    fn held(&self) -> BTreeSet<usize> {
+        self.slots.iter().flat_map(Slot::held).collect()
+    }
+
+    /// A use is over the budget exactly when it adds to the held frames, and they then are.
+    fn check_use(&self, own: Range<usize>, result: Result<(), &Error>) {
+        let held = self.held();
+        let added = own.clone().filter(|frame| !held.contains(frame)).count();
+        let fits = added == 0 || held.len() + added <= self.budget;
+        match result.map_err(Error::kind) {
+            Ok(()) => {
+                let device = self.arena.store().device();
+                assert!(fits && own.clone().all(|frame| device.resident.contains(&frame)));
+                assert!(device.unreserved.range(own).next().is_none(), "used without storage");
+            }
+            Err(ErrorKind::OverBudget) => assert!(!fits),
+            Err(_) => self.check_io(result.map_err(|error| *error)),
         }
     }
 
@@ -140,13 +198,18 @@ impl Model<'_> {
         assert!(result.is_ok() || self.escaped, "{result:?}");
     }
 
-    fn check(&self) {
-        let (device, counted) = (self.arena.store().device(), self.pager.stats().resident / FRAME);
-        assert!(self.escaped || device.peak <= self.budget && device.resident.len() <= counted);
+    /// `most` is what the budget and the guards allowed before the operation.
+    fn check(&self, most: usize) {
+        let (mut device, allowed) =
+            (self.arena.store().device(), self.budget.max(self.held().len()));
+        let (peak, counted) =
+            (mem::take(&mut device.peak), self.pagers[0].stats().resident / FRAME);
+        assert!(
+            self.escaped || peak <= most && device.resident.len() <= counted && counted <= allowed
+        );
         // Discarding drops the frames under a leaked guard, and leaves the contents unspecified.
-        for slot in self.slots.iter().filter(|slot| slot.leaked && slot.byte.is_some()) {
-            assert!(slot.frames.clone().all(|frame| device.resident.contains(&frame)));
-        }
+        let intact = self.slots.iter().filter(|slot| !slot.leaked || slot.byte.is_some());
+        assert!(intact.flat_map(Slot::held).all(|frame| device.resident.contains(&frame)));
     }
 }
 

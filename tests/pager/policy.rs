@@ -33,7 +33,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Returns the loads and the stalls, with a worker that always keeps up.
-    fn run(&self, uses: &[usize]) -> (usize, u64) {
+    pub fn run(&self, uses: &[usize]) -> (usize, u64) {
         let count = || (self.arena.store().device().loaded.len(), self.pager.stats().stalls);
         let before = count();
         for &index in uses {
@@ -45,7 +45,7 @@ impl<'a> Rig<'a> {
 }
 
 /// The fewest loads with which anyone could serve `uses`.
-fn optimum(uses: &[usize], budget: usize) -> usize {
+pub fn optimum(uses: &[usize], budget: usize) -> usize {
     let mut held = Vec::new();
     let mut is_miss = |now: &usize| {
         let miss = !held.contains(&uses[*now]);

@@ -21,7 +21,7 @@ fn open(path: &Path) -> Result<WeightFile, ErrorKind> {
 }
 
 /// A file named `weights`, which is on storage and in the page cache.
-fn file_of(bytes: &[u8]) -> (WeightFile, TempDir) {
+pub fn file_of(bytes: &[u8]) -> (WeightFile, TempDir) {
     let dir = disk_dir();
     let path = dir.path().join("weights");
     let file = File::create(&path).unwrap();
@@ -29,7 +29,7 @@ fn file_of(bytes: &[u8]) -> (WeightFile, TempDir) {
     (open(&path).unwrap(), dir)
 }
 
-fn noise(len: usize) -> Vec<u8> {
+pub fn noise(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; 65_521];
     fastrand::Rng::with_seed(4).fill(&mut bytes);
     bytes.repeat(len.div_ceil(bytes.len()))[..len].to_vec()

@@ -177,3 +177,30 @@ fn a_header_over_the_limit_is_refused_without_reading_it() {
         assert!(read() - before < 4096);
     });
 }
+
+#[test]
+fn a_cache_from_a_descriptor_is_checked_as_one_from_a_path_and_is_left_in_place() {
+    let (dir, path, whole) = place_with_cache();
+    let adopt = |path: &Path, fingerprint, verify| {
+        let (options, file) =
+            (stowage::warm::Builder::new().verify(verify), File::open(path).unwrap());
+        // SAFETY: the file changes only while no cache is open.
+        unsafe { options.open_fd(file.into(), fingerprint) }
+    };
+    check(&adopt(&path, OLD, Verify::AtOpen).unwrap().unwrap(), OLD);
+    assert_eq!(adopt(&path, NEW, Verify::Never).unwrap().unwrap_err(), Reason::OtherFingerprint);
+
+    flip(&path, range_of(&whole, "bias").start, 0);
+    assert_eq!(adopt(&path, OLD, Verify::AtOpen).unwrap().unwrap_err(), Reason::Damaged);
+    let cache = adopt(&path, OLD, Verify::FirstUse).unwrap().unwrap();
+    assert_eq!(cache.bytes("bias").unwrap_err().kind(), ErrorKind::InvalidData);
+    // Under a pager the checksum takes another way.
+    let _paged = stowage::pager::Pager::new(1 << 20).unwrap().track(cache.bytes("weight").unwrap());
+    assert_eq!(cache.bytes("bias").unwrap_err().kind(), ErrorKind::InvalidData);
+    assert_eq!(fs::metadata(&path).unwrap().len(), whole.len() as u64);
+
+    fs::write(dir.path().join("other"), "some other file").unwrap();
+    let other = adopt(&dir.path().join("other"), OLD, Verify::Never);
+    assert_eq!(other.unwrap_err().kind(), ErrorKind::InvalidData);
+    assert_eq!(adopt(dir.path(), OLD, Verify::Never).unwrap_err().kind(), ErrorKind::InvalidInput);
+}

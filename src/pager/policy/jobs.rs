@@ -1,32 +1,17 @@
 //! Turns what is wanted into the next load or eviction.
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
+use core::ops::Range;
 
-use super::Policy;
-use crate::{
-    Error,
-    pager::{
-        Id, Pages,
-        frames::{Extent, Frame, Key, Presence},
-    },
+use super::{Policy, victims::Need};
+use crate::pager::{
+    frames::{Frame, Frames, Presence},
+    grid::{Extent, inward, overlap},
+    job::{Action, GivenUp, Job},
 };
 
 /// Jobs stop growing at this many bytes, so that threads can share a large range.
 const BATCH: usize = 8 << 20;
-
-/// I/O to do without the lock. Its frames are busy until it is given to [`Policy::finish`].
-pub(in crate::pager) struct Job {
-    pages: Arc<dyn Pages>,
-    extent: Extent,
-    loads: bool,
-}
-
-impl Job {
-    pub fn run(&self) -> Result<(), Error> {
-        let bytes = self.extent.bytes.clone();
-        if self.loads { self.pages.load(bytes) } else { self.pages.evict(bytes) }
-    }
-}
 
 /// What the caller is to do next. It asks again until the answer is `Done`.
 pub(in crate::pager) enum Next {
@@ -36,164 +21,197 @@ pub(in crate::pager) enum Next {
     Wait,
 }
 
+/// Whether loading `extent` ahead has work left.
+pub(super) fn is_missing(frames: &Frames, extent: &Extent) -> bool {
+    let is_coming = |it: &Frame| matches!(it.presence, Presence::Loading | Presence::Resident);
+    frames.tile(extent).any(|(_, frame)| !is_coming(&frame))
+        && !frames.over(extent.mapping, &extent.bytes).any(|(_, frame)| frame.failed)
+}
+
 impl Policy {
-    /// The next step in loading all of a pinned `extent`.
-    pub fn demand(&mut self, extent: &Extent) -> Next {
-        match self.fetch(extent, None) {
-            Next::Done if self.is_busy(extent) => Next::Wait,
+    /// The next step in loading all of a pinned `extent`. What is `given_up` need not be read.
+    pub fn demand(&mut self, extent: &Extent, given_up: Option<&GivenUp>) -> Next {
+        match self.fetch(extent, Need::Now) {
+            Next::Done if self.is_busy(extent.mapping, &extent.bytes) => Next::Wait,
+            Next::Run(mut job) => {
+                let source = &self.frames.sources[&job.mapping];
+                if let Some(given_up) = given_up
+                    && (job.action == Action::LoadPages
+                        || job.action == Action::Load && !source.grid.large_is_folio)
+                    && !source.blank.all(job.bytes.clone())
+                {
+                    let pages = inward(&overlap(&job.bytes, given_up.bytes()), source.grid.page);
+                    job.skip = Some((given_up.within(&pages), source.grid.small));
+                }
+                Next::Run(job)
+            }
             next => next,
         }
     }
 
-    /// The next step in getting back under the budget, after a range was tracked that may already be in RAM.
+    /// Whether more is in RAM than may be, as after tracking a filled buffer or lowering the budget.
+    pub fn is_over(&self) -> bool {
+        self.frames.resident > self.room()
+    }
+
+    /// The next step in getting back under the budget, as far as the guards allow.
     pub fn settle(&mut self) -> Next {
-        let excess = self.frames.resident.saturating_sub(self.budget);
-        if excess == 0 {
-            self.stats.peak_resident = self.stats().peak_resident;
-            return Next::Done;
+        let next = self.make_room(self.frames.resident.saturating_sub(self.room()), Need::Now);
+        if matches!(next, Next::Done) {
+            self.note_peak();
         }
-        self.make_room(excess, None)
+        next
     }
 
-    /// The next step in evicting the frames of `extent` that have no guard, or only those that
-    /// no range uses. It moves the extent's start past what has been dealt with.
-    pub fn evict(&mut self, extent: &mut Extent, only_unused: bool) -> Next {
-        let wanted = |frame: &Frame| frame.is_evictable() && !(only_unused && frame.users > 0);
-        let first = self.frames.of(extent).find(|(_, frame)| frame.is_busy() || wanted(frame));
-        match first {
-            None => Next::Done,
-            Some((_, frame)) if frame.is_busy() => Next::Wait,
-            Some((key, _)) => {
-                let stretch = self.stretch_from(key, extent, wanted);
-                extent.bytes.start = stretch.bytes.end;
-                Next::Run(self.start(stretch, false))
+    /// The next step in evicting the frames over `bytes` that have no guard and are `wanted`. It
+    /// moves the start of `bytes` past what has been dealt with.
+    pub fn evict(
+        &mut self,
+        mapping: usize,
+        bytes: &mut Range<usize>,
+        wanted: impl Fn(&Self, &Range<usize>) -> bool,
+    ) -> Next {
+        let frames = self.frames.over(mapping, bytes);
+        let mut frames = frames.filter(|(bytes, frame)| {
+            wanted(self, bytes) && (frame.is_evictable() || frame.is_busy() && frame.pins == 0)
+        });
+        let mut stretch = match frames.next() {
+            None => return Next::Done,
+            Some((_, frame)) if frame.is_busy() => return Next::Wait,
+            Some((first, _)) => first,
+        };
+        for (next, frame) in frames {
+            if next.start != stretch.end || frame.is_busy() || stretch.len() >= BATCH {
+                break;
             }
+            stretch.end = next.end;
         }
+        bytes.start = stretch.end;
+        Next::Run(self.start_evicting(mapping, stretch))
     }
 
-    /// Whether a hinted range or a step within the look-ahead has yet to be loaded.
+    /// Whether a hinted tensor or a step within the look-ahead has yet to be loaded.
     pub fn is_behind(&mut self) -> bool {
-        self.error.is_none() && self.first_missing().is_some()
+        self.error.is_none() && (self.first_hint().is_some() || !self.missing_steps().is_empty())
     }
 
     /// The next job towards loading ahead, if there is one and room can be made for it.
     pub fn ahead(&mut self) -> Option<Job> {
-        let (extent, distance) = self.first_missing().filter(|_| self.error.is_none())?;
-        match self.fetch(&extent, Some(distance)) {
+        if self.error.is_some() {
+            return None;
+        }
+        let hint = self.first_hint().map(|(extent, stale_at)| (extent, Need::Hint(stale_at)));
+        let steps = self.missing_steps().into_iter().map(|(it, away)| (it, Need::Step(away)));
+        hint.into_iter().chain(steps).find_map(|(extent, need)| match self.fetch(&extent, need) {
             Next::Run(job) => Some(job),
             Next::Done | Next::Wait => None,
-        }
+        })
     }
 
     pub fn finish(&mut self, job: &Job, succeeded: bool) {
-        let stats = &mut self.stats;
-        self.frames.update_all(&job.extent, |frame| {
-            let len = frame.len as u64;
-            frame.failed = job.loads && !succeeded;
-            frame.presence = match (succeeded, job.loads) {
+        let (loads, bytes) = (job.action != Action::Evict, job.bytes.clone());
+        let source = self.frames.sources.get_mut(&job.mapping).expect("a frame has a source");
+        let dirty = source.dirty.count(bytes.clone());
+        if succeeded && loads {
+            let skipped = job.skip.as_ref().map_or(0..0, |(given_up, _)| given_up.bytes().clone());
+            source.blank.set(skipped, 1);
+            let unread = source.blank.count(bytes.clone()) + dirty;
+            self.stats.bytes_read += bytes.len().saturating_sub(unread) as u64;
+        } else if succeeded {
+            self.stats.bytes_written += dirty as u64;
+            source.dirty.set(bytes.clone(), 0);
+        }
+        self.frames.update_over(job.mapping, bytes, |frame| {
+            frame.failed = loads && !succeeded;
+            frame.presence = match (succeeded, loads) {
                 (false, _) => Presence::Partial,
-                (true, true) => {
-                    stats.bytes_read += if frame.stored && !frame.dirty { len } else { 0 };
-                    Presence::Resident
-                }
-                (true, false) => {
-                    stats.bytes_written += if frame.dirty { len } else { 0 };
-                    frame.stored |= core::mem::take(&mut frame.dirty);
-                    Presence::Absent
-                }
+                (true, true) => Presence::Resident,
+                (true, false) => Presence::Absent,
             };
         });
     }
 
-    /// The frames that should be loaded ahead first, and in how many steps they are needed.
-    fn first_missing(&mut self) -> Option<(Extent, u64)> {
-        while let Some(&id) = self.hints.front() {
-            if let Some(extent) = self.missing(id) {
-                return Some((extent, 0));
-            }
-            self.hints.pop_front();
-        }
-        let order = &self.frames.order;
-        let (now, lap) = (order.now(), order.lap());
-        let reach = |time| time / lap * self.reach[lap as usize] + self.reach[order.place(time)];
-        self.scanned = self.scanned.max(now);
-        while self.scanned < now + lap && reach(self.scanned) - reach(now) < self.look_ahead {
-            let step = order.steps()[order.place(self.scanned)];
-            if let Some(extent) = self.missing(step.id).filter(|_| step.reads) {
-                return Some((extent, self.scanned - now));
-            }
-            self.scanned += 1;
-        }
-        None
+    /// The first step of each running order that has yet to be loaded, and in how many steps it is
+    /// needed. The most urgent comes first.
+    fn missing_steps(&mut self) -> Vec<(Extent, u64)> {
+        let window = self.look_ahead_share() as u64;
+        // The orders move while they look at the frames, so they are taken out for that time.
+        let mut orders = core::mem::take(&mut self.frames.orders);
+        let frames = &self.frames;
+        let running = orders.values_mut().filter(|order| !order.is_dormant(frames.clock));
+        let mut steps: Vec<_> = running
+            .filter_map(|order| {
+                order.look_ahead(window, &frames.sources, |it| is_missing(frames, it))
+            })
+            .collect();
+        self.frames.orders = orders;
+        steps.sort_unstable_by_key(|&(_, distance)| distance);
+        steps
     }
 
-    /// The frames of a range that is still tracked, if loading it ahead has work left.
-    fn missing(&self, id: Id) -> Option<Extent> {
-        let extent = &self.entries.get(&id)?.extent;
-        let mut frames = self.frames.of(extent).map(|(_, frame)| frame);
-        let failed = frames.clone().any(|frame| frame.failed);
-        let coming =
-            frames.all(|frame| matches!(frame.presence, Presence::Loading | Presence::Resident));
-        (!failed && !coming).then(|| extent.clone())
-    }
-
-    /// The next step in starting every load of `extent`. It is needed in `distance` uses, or now.
-    fn fetch(&mut self, extent: &Extent, distance: Option<u64>) -> Next {
-        let wanted = |frame: &Frame| matches!(frame.presence, Presence::Absent | Presence::Partial);
-        let Some((first, _)) = self.frames.of(extent).find(|(_, frame)| wanted(frame)) else {
-            return Next::Done;
-        };
-        let stretch = self.stretch_from(first, extent, wanted);
-        let absent =
-            self.frames.of(&stretch).filter(|(_, frame)| frame.presence == Presence::Absent);
-        let needed = self.frames.resident + absent.map(|(_, frame)| frame.len).sum::<usize>();
-        if needed > self.budget {
-            // A range must not make room for one of its frames by evicting another.
-            self.frames.update_all(extent, |frame| frame.pins += 1);
-            let next = self.make_room(needed - self.budget, distance);
-            self.frames.update_all(extent, |frame| frame.pins -= 1);
-            return next;
-        }
-        self.stats.peak_resident = self.stats.peak_resident.max(needed);
-        Next::Run(self.start(stretch, true))
-    }
-
-    /// Evicts towards `bytes` of room, but nothing that is needed within `distance` steps.
-    fn make_room(&mut self, bytes: usize, distance: Option<u64>) -> Next {
-        let bytes = bytes.saturating_sub(self.frames.leaving).min(BATCH);
-        let loaded_ahead = self.scanned.saturating_sub(self.frames.order.now());
-        let horizon = loaded_ahead.max(distance.unwrap_or(0));
-        let mut job: Option<Job> = None;
-        while job.as_ref().map_or(0, |job| job.extent.bytes.len()) < bytes {
-            let victim = self.frames.furthest(horizon).filter(|&(away, _)| Some(away) > distance);
-            let Some((_, key @ (mapping, start))) = victim else { break };
-            let len = self.frames.get(key).map_or(0, |frame| frame.len);
-            let extent = Extent { mapping, bytes: start..start + len, frame: len };
-            if job.as_mut().is_some_and(|job| !job.extent.absorb(&extent)) {
+    /// The next step in starting every load of `extent`.
+    fn fetch(&mut self, extent: &Extent, need: Need) -> Next {
+        let mut frames = self.frames.tile(extent).skip_while(|(_, frame)| !frame.needs_loading());
+        let Some((mut stretch, first)) = frames.next() else { return Next::Done };
+        let source = &self.frames.sources[&extent.mapping];
+        let (pages, is_large) = (Arc::clone(&source.pages), source.grid.is_large(&stretch));
+        let cost = |frame: &Frame| if frame.presence == Presence::Absent { frame.len } else { 0 };
+        let mut added = cost(&first);
+        for (next, frame) in frames {
+            let is_alike = frame.needs_loading() && source.grid.is_large(&next) == is_large;
+            if !is_alike || stretch.len() >= BATCH {
                 break;
             }
-            job.get_or_insert(self.start(extent, false));
+            (stretch.end, added) = (next.end, added + cost(&frame));
         }
-        job.map_or(Next::Wait, Next::Run)
+        match self.make_room((self.frames.resident + added).saturating_sub(self.room()), need) {
+            Next::Done => {}
+            next => return next,
+        }
+        let hint = if let Need::Hint(stale_at) = need { stale_at } else { 0 };
+        let within = Extent { bytes: overlap(&stretch, &extent.bytes), ..*extent };
+        self.frames.occupy(&within, |frame| {
+            (frame.presence, frame.hint) = (Presence::Loading, frame.hint.max(hint));
+        });
+        self.note_peak();
+        let action = if is_large { Action::Load } else { Action::LoadPages };
+        Next::Run(Job { pages, mapping: extent.mapping, bytes: stretch, action, skip: None })
     }
 
-    /// The `wanted` frames of `extent` in a row from `first`, up to a batch.
-    fn stretch_from(&self, first: Key, extent: &Extent, wanted: impl Fn(&Frame) -> bool) -> Extent {
-        let mut bytes = first.1..first.1;
-        while bytes.end < extent.bytes.end && bytes.len() < BATCH {
-            match self.frames.get((extent.mapping, bytes.end)) {
-                Some(frame) if wanted(frame) => bytes.end += frame.len,
-                _ => break,
+    /// The next step in freeing `bytes` for `need`.
+    fn make_room(&mut self, bytes: usize, need: Need) -> Next {
+        if bytes == 0 {
+            return Next::Done;
+        }
+        let bytes = bytes.saturating_sub(self.frames.leaving).min(BATCH);
+        let mut job: Option<Job> = None;
+        while job.as_ref().map_or(0, |job| job.bytes.len()) < bytes {
+            let Some((mapping, start)) = self.victim(need) else { break };
+            let found = self.frames.over(mapping, &(start..start + 1)).next();
+            let (frame, _) = found.expect("a queued frame exists");
+            if let Some(Job { mapping: own, bytes, .. }) = &mut job {
+                if *own != mapping || bytes.end != frame.start && frame.end != bytes.start {
+                    break;
+                }
+                *bytes = bytes.start.min(frame.start)..bytes.end.max(frame.end);
             }
+            job.get_or_insert(self.start_evicting(mapping, frame));
         }
-        Extent { bytes, ..*extent }
+        match job {
+            Some(job) => Next::Run(job),
+            // All that is in RAM has a guard. Those were granted, so they get their frames even if
+            // the budget has been lowered since, or files in RAM take it up.
+            None if need == Need::Now && self.frames.leaving + self.frames.arriving == 0 => {
+                Next::Done
+            }
+            None => Next::Wait,
+        }
     }
 
-    fn start(&mut self, extent: Extent, loads: bool) -> Job {
-        let (_, first) = self.frames.of(&extent).next().expect("a job has a frame");
-        let pages = first.pages.clone();
-        let presence = if loads { Presence::Loading } else { Presence::Evicting };
-        self.frames.update_all(&extent, |frame| frame.presence = presence);
-        Job { pages, extent, loads }
+    pub(super) fn start_evicting(&mut self, mapping: usize, bytes: Range<usize>) -> Job {
+        self.frames
+            .update_over(mapping, bytes.clone(), |frame| frame.presence = Presence::Evicting);
+        let pages = Arc::clone(&self.frames.sources[&mapping].pages);
+        Job { pages, mapping, bytes, action: Action::Evict, skip: None }
     }
 }

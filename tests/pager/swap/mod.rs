@@ -1,5 +1,12 @@
 //! The pager over a real swap file, judged by `mincore` and `/proc/self/io`.
 
+mod budget;
+mod discards;
+mod mixed;
+mod parts;
+mod ranges;
+mod traces;
+
 use std::{env, thread};
 
 use stowage::{
@@ -78,6 +85,16 @@ fn scan(budget: usize, len: usize) {
     assert!(plausible.contains(&stats.bytes_written), "{stats:?}, wrote {written}");
     assert!(stats.peak_resident <= budget && stats.stalls > 0 && !stats.time_stalled.is_zero());
     assert_eq!((stats.resident, in_ram(&arena)), (0, 0));
+}
+
+#[test]
+fn random_operations_on_real_files_keep_the_budget_by_the_kernels_count() {
+    let dir = disk_dir();
+    for seed in 0..8 {
+        let mut choices = vec![0; 360];
+        fastrand::Rng::with_seed(seed).fill(&mut choices);
+        mixed::run(&choices, dir.path());
+    }
 }
 
 #[test]

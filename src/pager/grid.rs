@@ -1,0 +1,99 @@
+//! How a mapping is cut into frames.
+//!
+//! Frames come in two sizes. Large ones load fastest. Small ones are for the ends of a range inside
+//! a tensor, where a large one would hold and write far more than was asked for.
+//!
+//! ```text
+//! large frames   |               |               |               |
+//! an exact range             [=========================)
+//! its frames                |.|.|               |.|.|.|.|
+//! ```
+
+use core::ops::Range;
+
+use super::Pages;
+
+/// How many small frames make a large one, unless they would be smaller than a page.
+const SMALL_PER_LARGE: usize = 32;
+
+/// Bytes of one mapping, which is known by the address of its owner.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Extent {
+    pub mapping: usize,
+    pub bytes: Range<usize>,
+    /// Its ends get small frames.
+    pub exact: bool,
+}
+
+/// The bytes that two ranges share. It is empty if there are none.
+pub(super) fn overlap(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    let start = one.start.max(other.start);
+    start..one.end.min(other.end).max(start)
+}
+
+/// The aligned steps of `step` bytes that lie wholly in `bytes`.
+pub(super) fn inward(bytes: &Range<usize>, step: usize) -> Range<usize> {
+    let end = bytes.end / step * step;
+    bytes.start.checked_next_multiple_of(step).map_or(end, |start| start.min(end))..end
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Grid {
+    /// The length of the mapping. Its last frame may be short.
+    pub len: usize,
+    pub large: usize,
+    pub small: usize,
+    /// The step in which changes are written, unless a frame is one folio.
+    pub page: usize,
+    /// Whether the store reads and writes a large frame as one piece.
+    pub large_is_folio: bool,
+}
+
+impl Grid {
+    /// Prepares `pages`, which has `len` bytes, for a pager with `budget` bytes.
+    pub fn prepare(pages: &dyn Pages, len: usize, budget: usize) -> Self {
+        let large = pages.prepare(budget).max(1);
+        let (page, folio) = pages.page_cache().map_or((large, large), |cache| cache.units());
+        let small = page.max(large / SMALL_PER_LARGE);
+        Self { len, large, small, page, large_is_folio: large >= folio }
+    }
+
+    /// The aligned steps of `step` bytes that `bytes` touches.
+    pub fn outward(&self, bytes: &Range<usize>, step: usize) -> Range<usize> {
+        if bytes.is_empty() {
+            return 0..0;
+        }
+        let end = bytes.end.checked_next_multiple_of(step).unwrap_or(usize::MAX);
+        bytes.start / step * step..end.min(self.len)
+    }
+
+    /// The aligned step of `step` bytes that has the byte at `offset`.
+    pub fn around(&self, offset: usize, step: usize) -> Range<usize> {
+        self.outward(&(offset..offset + 1), step)
+    }
+
+    /// The frame that `extent` would choose for its byte at `offset`.
+    pub fn frame_for(&self, extent: &Extent, offset: usize) -> Range<usize> {
+        let large = self.around(offset, self.large);
+        match extent.exact && overlap(&large, &extent.bytes) != large {
+            true => self.around(offset, self.small),
+            false => large,
+        }
+    }
+
+    /// The frames that `extent` would choose.
+    pub fn frames_for(self, extent: &Extent) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (extent, start) = (extent.clone(), extent.bytes.start);
+        let from = move |at| (at < extent.bytes.end).then(|| self.frame_for(&extent, at));
+        core::iter::successors(from(start), move |frame| from(frame.end))
+    }
+
+    /// The bytes of those frames.
+    pub fn span(&self, extent: &Extent) -> Range<usize> {
+        self.outward(&extent.bytes, if extent.exact { self.small } else { self.large })
+    }
+
+    pub fn is_large(&self, frame: &Range<usize>) -> bool {
+        *frame == self.around(frame.start, self.large)
+    }
+}

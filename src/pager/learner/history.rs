@@ -1,0 +1,203 @@
+//! The latest uses, in a space that is proportional to the number of spots.
+//!
+//! When it is full, the spots with the most uses lose their oldest ones. So a rare use is remembered
+//! for several passes, however many others come between.
+
+use alloc::{collections::BTreeMap, vec::Vec};
+use core::iter::successors;
+
+use crate::pager::{
+    grid::Extent,
+    order::{Spot, Step},
+};
+
+/// How many uses of each spot are remembered on average.
+pub(super) const USES_PER_SPOT: usize = 16;
+/// How many uses are remembered besides.
+const SPARE_USES: usize = 512;
+/// How many spots inside tensors are remembered, besides a few for each tensor.
+const SPARE_SPOTS: usize = 4096;
+
+/// Packed, because these are most of a pager's heap.
+#[derive(Clone, Copy)]
+#[repr(C, packed(2))]
+pub(super) struct Record {
+    /// The index of its spot.
+    pub spot: u32,
+    /// How far back the spot's use before this one is, or 0.
+    back: u32,
+    reads: bool,
+    /// One more than the steps that the order skipped to foretell it, or 0 if it did not.
+    verdict: u8,
+}
+
+impl Record {
+    /// How many steps the order skipped, if it foretold the use.
+    pub fn skipped(self) -> Option<usize> {
+        usize::from(self.verdict).checked_sub(1)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    tensor: u64,
+    stretch: u32,
+    /// The position after its latest use, or 0 once it is forgotten.
+    end: u32,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub records: Vec<Record>,
+    spots: Vec<Known>,
+    /// The index of each spot that is not forgotten.
+    live: BTreeMap<Spot, u32>,
+    /// How many of those lie inside their tensor.
+    inner: usize,
+    /// The latest bytes of each spot that is used by ranges.
+    ranges: BTreeMap<Spot, Extent>,
+    /// Uses have been left out among this many of the first records.
+    pub thinned: usize,
+}
+
+/// Adds an item, and leaves less room unused than doubling would.
+fn push<T>(items: &mut Vec<T>, item: T) {
+    if items.len() == items.capacity() {
+        items.reserve_exact(items.len() / 8 + 16);
+    }
+    items.push(item);
+}
+
+impl History {
+    pub fn spots(&self) -> usize {
+        self.spots.len()
+    }
+
+    pub fn record(&mut self, step: &Step, skipped: Option<u64>) {
+        let live = self.live.len();
+        if self.records.len() >= 2 * SPARE_USES + (USES_PER_SPOT + 2) * live
+            || self.spots.len() >= SPARE_USES + 2 * live
+            || self.inner >= 2 * self.most_inner()
+        {
+            self.compact();
+        }
+        let Spot { tensor, stretch } = step.spot;
+        let spot = *self.live.entry(step.spot).or_insert_with(|| {
+            push(&mut self.spots, Known { tensor, stretch, end: 0 });
+            self.inner += usize::from(stretch > 0);
+            self.spots.len() as u32 - 1
+        });
+        let back = self.link(spot, self.records.len());
+        let verdict = skipped.map_or(0, |skipped| skipped.min(254) as u8 + 1);
+        push(&mut self.records, Record { spot, back, reads: step.reads, verdict });
+        match step.extent.exact {
+            true => self.ranges.insert(step.spot, step.extent.clone()),
+            false => self.ranges.remove(&step.spot),
+        };
+    }
+
+    /// Widens the bytes of the latest use to take in those of `step`, which has the same spot.
+    pub fn extend(&mut self, step: &Step) {
+        if let Some(Extent { bytes, .. }) = self.ranges.get_mut(&step.spot) {
+            let more = &step.extent.bytes;
+            *bytes = bytes.start.min(more.start)..bytes.end.max(more.end);
+        }
+    }
+
+    /// Makes `position` the latest use of `spot`, and returns how far back the one before is.
+    fn link(&mut self, spot: u32, position: usize) -> u32 {
+        let end = position as u32 + 1;
+        match core::mem::replace(&mut self.spots[spot as usize].end, end) {
+            0 => 0,
+            before => end - before,
+        }
+    }
+
+    /// The positions of the earlier uses of the spot that is used at `position`, latest first.
+    pub fn earlier(&self, position: usize) -> impl Iterator<Item = usize> {
+        let before = |&at: &usize| Some(at - self.records[at].back as usize).filter(|&it| it < at);
+        successors(before(&position), before)
+    }
+
+    pub fn is_live(&self, position: usize) -> bool {
+        self.spots[self.records[position].spot as usize].end != 0
+    }
+
+    pub fn spot(&self, position: usize) -> Spot {
+        let Known { tensor, stretch, .. } = self.spots[self.records[position].spot as usize];
+        Spot { tensor, stretch }
+    }
+
+    /// The use at `position`, with its spot's latest bytes. `whole` gives those of a tensor.
+    pub fn step(&self, position: usize, whole: impl Fn(u64) -> Extent) -> Step {
+        let spot = self.spot(position);
+        let extent = self.ranges.get(&spot).map_or_else(|| whole(spot.tensor), Clone::clone);
+        Step { spot, extent, reads: self.records[position].reads }
+    }
+
+    pub fn forget(&mut self, tensor: u64) {
+        let all = Spot { tensor, stretch: 0 }..=Spot { tensor, stretch: u32::MAX };
+        while let Some((&spot, _)) = self.live.range(all.clone()).next() {
+            self.forget_spot(spot);
+        }
+    }
+
+    fn forget_spot(&mut self, spot: Spot) {
+        let Some(index) = self.live.remove(&spot) else { return };
+        self.spots[index as usize].end = 0;
+        self.inner -= usize::from(spot.stretch > 0);
+        self.ranges.remove(&spot);
+    }
+
+    fn most_inner(&self) -> usize {
+        SPARE_SPOTS + 4 * (self.live.len() - self.inner)
+    }
+
+    /// Drops what is forgotten, and the oldest of the rest, until there is room again.
+    fn compact(&mut self) {
+        // Rows that are picked from a huge table would otherwise add spots without end.
+        let inner = self.live.iter().filter(|(spot, _)| spot.stretch > 0);
+        let mut inner: Vec<_> =
+            inner.map(|(&spot, &at)| (self.spots[at as usize].end, spot)).collect();
+        inner.sort_unstable();
+        inner.truncate(inner.len().saturating_sub(self.most_inner()));
+        inner.into_iter().for_each(|(_, spot)| self.forget_spot(spot));
+
+        let mut uses = alloc::vec![0_u32; self.spots.len()];
+        let live = (0..self.records.len()).filter(|&position| self.is_live(position));
+        live.for_each(|position| uses[self.records[position].spot as usize] += 1);
+        let most = fair_share(&uses, SPARE_USES + USES_PER_SPOT * self.live.len());
+
+        let mut renumbered = alloc::vec![u32::MAX; self.spots.len()];
+        self.spots = Vec::with_capacity(self.live.len());
+        for (&Spot { tensor, stretch }, index) in &mut self.live {
+            renumbered[*index as usize] = self.spots.len() as u32;
+            *index = self.spots.len() as u32;
+            self.spots.push(Known { tensor, stretch, end: 0 });
+        }
+        let mut kept = 0;
+        for position in 0..self.records.len() {
+            let record = self.records[position];
+            let (left, spot) = (&mut uses[record.spot as usize], renumbered[record.spot as usize]);
+            if (1..=most).contains(left) {
+                self.records[kept] = Record { spot, back: self.link(spot, kept), ..record };
+                kept += 1;
+            }
+            *left = left.saturating_sub(1);
+        }
+        self.records.truncate(kept);
+        self.records.shrink_to(2 * SPARE_USES + (USES_PER_SPOT + 2) * self.live.len());
+        self.thinned = kept.max(1);
+    }
+}
+
+/// The most that each spot may keep of its `uses`, if all together may keep `room`.
+fn fair_share(uses: &[u32], room: usize) -> u32 {
+    let fits = |share: u32| uses.iter().map(|&it| it.min(share) as usize).sum::<usize>() <= room;
+    let (mut low, mut high) = (1, uses.iter().copied().max().unwrap_or(1));
+    while low < high {
+        let middle = high - (high - low) / 2;
+        (low, high) = if fits(middle) { (middle, high) } else { (low, middle - 1) };
+    }
+    low
+}

@@ -1,0 +1,45 @@
+//! One use of a tensor, and what makes two uses the same from one pass to the next.
+
+use crate::pager::grid::Extent;
+
+/// Ranges of a tensor count as the same if they start in the same stretch of this many bytes.
+const SPOT_LEN: usize = 64 << 10;
+
+/// Names a tracked range in [`Pager::set_order`](crate::pager::Pager::set_order). No two ranges ever
+/// have the same one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(pub(in crate::pager) usize, pub(in crate::pager) u64);
+
+/// A tensor, and roughly where in it a use starts. A range that grows keeps its spot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::pager) struct Spot {
+    pub tensor: u64,
+    pub stretch: u32,
+}
+
+impl Spot {
+    /// The spot `offset` bytes into a tensor.
+    pub fn new(tensor: u64, offset: usize) -> Self {
+        Self { tensor, stretch: (offset / SPOT_LEN) as u32 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::pager) struct Step {
+    pub spot: Spot,
+    pub extent: Extent,
+    /// False if the use overwrites its bytes, so that loading them ahead would be wasted.
+    pub reads: bool,
+}
+
+impl Step {
+    /// Whether `later` looks like this use after it has moved on a little, as the end of a cache or
+    /// a sliding window does.
+    pub fn leads_to(&self, later: &Self) -> bool {
+        let (old, new) = (&self.extent.bytes, &later.extent.bytes);
+        self.spot.tensor == later.spot.tensor
+            && (old.start + 1..=old.end).contains(&new.start)
+            && (new.start < old.end || old.len() < SPOT_LEN)
+            && old.len().max(new.len()) / 4 <= old.len().min(new.len())
+    }
+}

@@ -1,0 +1,157 @@
+//! Starts and ends the tracking of a tensor, and counts what it brings along or leaves behind.
+
+use alloc::{
+    sync::{Arc, Weak},
+    vec::Vec,
+};
+use core::ops::Range;
+
+use super::{Entry, Next, Policy};
+use crate::pager::{
+    Id, Pages,
+    frames::Presence,
+    grid::{Extent, overlap},
+    source::Source,
+    survey::Survey,
+    trackable::Location,
+};
+
+/// The buffers of one store that were handed back to their owners. Such a buffer may move when it
+/// grows, and its old block then stays in RAM where no frame counts it.
+pub(super) struct HandedBack {
+    /// Keeps the store's address from being used for another.
+    store: Weak<dyn Pages>,
+    count: usize,
+    /// The bytes of filled buffers that were tracked since the store was last swept.
+    returned: usize,
+}
+
+impl Policy {
+    /// Starts to track a tensor for the order `order`. Also returns the parts of its mapping that
+    /// may be in RAM and have no frame, for the caller to evict.
+    pub fn track(
+        &mut self,
+        location: &Location,
+        survey: &Survey,
+        order: u32,
+    ) -> (Id, Vec<Range<usize>>) {
+        let (mapping, grid, own) = (location.mapping(), survey.grid, &location.bytes);
+        let source = self.frames.sources.entry(mapping).or_insert_with(|| {
+            Source::new(location.pages.clone(), grid, survey.in_ram, location.writable)
+        });
+        let is_first = source.tensors == 0;
+        let is_cleared = is_first && source.needs_clearing();
+        source.tensors += 1;
+        source.blank.set(own.clone(), 0);
+        survey.blank.iter().for_each(|bytes| source.blank.set(bytes.clone(), 1));
+        self.count_user(mapping, own, |count| count + 1);
+
+        self.frames.clock += 1;
+        let clock = self.frames.clock;
+        for cached in survey.cached.iter().filter(|_| !is_cleared) {
+            let extent = Extent { mapping, bytes: overlap(cached, own), exact: false };
+            self.frames.occupy(&extent, |frame| {
+                frame.last_use = clock;
+                if frame.presence == Presence::Absent {
+                    frame.presence = Presence::Partial;
+                }
+            });
+            if location.writable {
+                self.mark_dirty(&extent);
+            }
+        }
+        self.issued += 1;
+        self.entries.insert(self.issued, Entry { mapping, bytes: own.clone(), order });
+        self.lane(order).holders += 1;
+
+        let suspects = if self.is_sweep_due(mapping, survey.filled()) || is_cleared {
+            alloc::vec![0..grid.len]
+        } else if is_first && !survey.read_ahead.is_empty() {
+            alloc::vec![survey.read_ahead.clone()]
+        } else {
+            // A fault brings in a whole large frame, also where the buffer got only small ones.
+            let ends = [survey.cached.first(), survey.cached.last()];
+            ends.into_iter().flatten().chain([&survey.stray]).cloned().collect()
+        };
+        let strays = suspects.into_iter().flat_map(|bytes| self.frames.gaps(mapping, bytes));
+        (Id(self.serial, self.issued), strays.collect())
+    }
+
+    /// Whether to evict all that no frame counts in a store, now that `filled` bytes of it have been
+    /// tracked. That visits every frame, so it waits for a share of the budget to have come back.
+    fn is_sweep_due(&mut self, mapping: usize, filled: usize) -> bool {
+        let Some(out) = self.handed_back.get_mut(&mapping).filter(|_| filled > 0) else {
+            return false;
+        };
+        (out.count, out.returned) = (out.count.saturating_sub(1), out.returned + filled);
+        if out.returned < self.budget / 64 {
+            return false;
+        }
+        out.returned = 0;
+        if out.count == 0 {
+            self.handed_back.remove(&mapping);
+        }
+        true
+    }
+
+    /// Notes that a buffer in `mapping` goes back to its owner.
+    pub fn hand_back(&mut self, mapping: usize) {
+        let store = Arc::downgrade(&self.frames.sources[&mapping].pages);
+        if !self.handed_back.contains_key(&mapping) {
+            self.handed_back.retain(|_, out| out.store.strong_count() > 0);
+        }
+        let new = HandedBack { store, count: 0, returned: 0 };
+        self.handed_back.entry(mapping).or_insert(new).count += 1;
+    }
+
+    fn count_user(&mut self, mapping: usize, bytes: &Range<usize>, change: fn(u32) -> u32) {
+        let source = self.frames.sources.get_mut(&mapping).expect("a tensor has a source");
+        if !source.in_ram {
+            return source.users.change(bytes.clone(), change);
+        }
+        let pages = source.grid.outward(bytes, source.grid.page);
+        self.stats.unevictable -= source.users.count(pages.clone());
+        source.users.change(pages.clone(), change);
+        self.stats.unevictable += source.users.count(pages);
+    }
+
+    /// Forgets a tensor and its guards. Its frames stay counted until [`Self::release`].
+    pub fn untrack(&mut self, tensor: u64) {
+        self.unhint(tensor);
+        self.unpin_all(tensor);
+        let Entry { mapping, bytes, order } =
+            self.entries.remove(&tensor).expect("a wrapper's tensor is tracked");
+        self.count_user(mapping, &bytes, |count| count - 1);
+        let grid = self.frames.sources[&mapping].grid;
+        self.order(order).forget(tensor, grid);
+        if let Some(learner) = &mut self.lane(order).learner {
+            learner.forget(tensor);
+        }
+        self.leave_order(order);
+    }
+
+    /// Whether no tracked tensor has any of `bytes`.
+    pub fn is_unused(&self, mapping: usize, bytes: &Range<usize>) -> bool {
+        !self.frames.sources[&mapping].users.any(bytes.clone())
+    }
+
+    /// The next step in ending what [`Self::untrack`] began. It stops counting the unused frames
+    /// over `bytes` that could not be evicted.
+    pub fn release(&mut self, mapping: usize, bytes: &Range<usize>) -> Next {
+        let unused = self.frames.over(mapping, bytes).filter(|(it, _)| self.is_unused(mapping, it));
+        let unused: Vec<_> = unused.map(|(bytes, frame)| (bytes, frame.is_busy())).collect();
+        if unused.iter().any(|&(_, is_busy)| is_busy) {
+            return Next::Wait;
+        }
+        for (bytes, _) in unused {
+            self.frames.update((mapping, bytes.start), |frame| frame.presence = Presence::Absent);
+            self.source(mapping).dirty.set(bytes, 0);
+        }
+        let source = self.source(mapping);
+        source.tensors -= 1;
+        if source.tensors == 0 {
+            self.frames.sources.remove(&mapping);
+        }
+        Next::Done
+    }
+}

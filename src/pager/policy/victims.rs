@@ -1,0 +1,95 @@
+//! Chooses the frame to evict: the one whose next use is furthest away.
+//!
+//! A frame outside every order is expected to stay unused for as long as it has been.
+
+use alloc::vec::Vec;
+
+use super::Policy;
+use crate::pager::frames::{Key, Queue};
+
+/// Why room is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Need {
+    /// For a use that is waiting, or to get under the budget.
+    Now,
+    /// For a hint that goes stale at this time.
+    Hint(u64),
+    /// For a step that is this many steps away.
+    Step(u64),
+}
+
+/// How readily a frame is given up. One of a later kind goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Hinted,
+    /// It is within the look-ahead, was used just now, or is kept.
+    Wanted,
+    Spare,
+}
+
+impl Policy {
+    /// The frame to evict for `need`, if there is one that is needed less.
+    pub(super) fn victim(&mut self, need: Need) -> Option<Key> {
+        self.requeue_overdue();
+        let frames = &self.frames;
+        let distance = match need {
+            Need::Now => None,
+            Need::Hint(_) => Some(0),
+            Need::Step(distance) => Some(distance),
+        };
+        let (mut best, mut horizon) = (None, 0);
+        let mut consider = |rank, away, key| best = best.max(Some((rank, away, key)));
+
+        // The first hint is worth more than what was loaded ahead. A long list of hints is not.
+        let has_hinted = || frames.queued(Queue::Hinted).next().is_some();
+        let spares_look_ahead = matches!(need, Need::Hint(_)) && has_hinted();
+        for (&number, order) in &frames.orders {
+            let is_dormant = order.is_dormant(frames.clock);
+            horizon = horizon.max(if is_dormant { 0 } else { order.steps_ahead() });
+            for queue in [Queue::Due(number), Queue::Kept(number)] {
+                let Some((time, key)) = frames.queued(queue).next_back() else { continue };
+                let steps = order.steps_to(time);
+                let is_near = steps <= order.steps_ahead();
+                if is_dormant || !is_near && queue == Queue::Due(number) && Some(steps) > distance {
+                    consider(Rank::Spare, order.uses_to(time, frames.clock), key);
+                } else if Some(steps) > distance && !(is_near && spares_look_ahead) {
+                    consider(Rank::Wanted, steps, key);
+                }
+            }
+        }
+        if let Some((last_use, key)) = frames.queued(Queue::Idle).next() {
+            let age = frames.clock - last_use;
+            if Some(age) > distance {
+                consider(if age > horizon { Rank::Spare } else { Rank::Wanted }, age, key);
+            }
+        }
+        // Hints never take each other's room. While one waits the look-ahead takes none either, or
+        // the two could take the same room from each other for ever.
+        if need == Need::Now || matches!(need, Need::Step(_)) && !self.hints.has_waiting() {
+            let mut hinted = frames.queued(Queue::Hinted);
+            match hinted.next() {
+                Some((stale_at, key)) if stale_at < frames.clock => {
+                    consider(Rank::Spare, frames.clock - stale_at + super::hints::LIFE, key);
+                }
+                Some(first) if need == Need::Now => {
+                    consider(Rank::Hinted, 0, hinted.next_back().unwrap_or(first).1);
+                }
+                _ => {}
+            }
+        }
+        best.map(|(_, _, key)| key)
+    }
+
+    /// Moves on the frames whose step has passed, and those that are no longer kept.
+    fn requeue_overdue(&mut self) {
+        let frames = &mut self.frames;
+        let mut overdue = Vec::new();
+        for (&number, order) in &frames.orders {
+            let is_past = |&(time, _): &(u64, Key)| time < order.unfinished();
+            overdue.extend(frames.queued(Queue::Due(number)).take_while(is_past));
+            let kept = frames.queued(Queue::Kept(number));
+            overdue.extend(kept.take_while(|frame| is_past(frame) || !order.is_keeping()));
+        }
+        overdue.into_iter().for_each(|(_, key)| frames.update(key, |_| ()));
+    }
+}

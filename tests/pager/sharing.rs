@@ -1,0 +1,110 @@
+//! A budget that moves, and one that several models share.
+
+use std::thread;
+
+use fastrand::Rng;
+use stowage::{ErrorKind, pager::Pager};
+
+use crate::{
+    policy::Rig,
+    simulated::{FAULT, FRAME, Simulated},
+};
+
+#[test]
+fn a_new_budget_keeps_the_ids_and_the_learned_order() {
+    let (arena, pass) = (Simulated::arena(64), Vec::from_iter(0..40));
+    let rig = Rig::new(&arena, 40, 30, 3);
+    rig.run(&pass.repeat(2));
+    for frames in [8, 20, 40] {
+        rig.pager.set_budget(frames * FRAME).unwrap();
+        assert!(arena.store().device().resident.len() <= frames);
+        arena.store().device().peak = 0;
+        while rig.pager.advance().unwrap() {}
+        assert_eq!(rig.run(&pass.repeat(2)).1, 0, "in {frames}");
+        assert_eq!((arena.store().device().peak, rig.pager.budget()), (frames, frames * FRAME));
+    }
+    rig.declare(&pass);
+    assert_eq!(rig.pager.set_budget(0).unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn guards_over_a_lower_budget_keep_their_frames_until_they_are_dropped() {
+    let arena = Simulated::arena(8);
+    let rig = Rig::new(&arena, 6, 6, 0);
+    let resident = || Vec::from_iter(arena.store().device().resident.clone());
+    rig.run(&[3, 4, 5]);
+    let mut guards = Vec::from_iter(rig.blocks[..3].iter().map(|block| block.read().unwrap()));
+    thread::scope(|threads| drop(threads.spawn(|| rig.pager.set_budget(FRAME).unwrap())));
+    assert_eq!((resident(), rig.pager.stats().resident), (vec![0, 1, 2], 3 * FRAME));
+    assert_eq!(rig.blocks[3].read().unwrap_err().kind(), ErrorKind::OverBudget);
+    assert!(rig.blocks[0].read().is_ok());
+    guards.truncate(1);
+    assert_eq!(resident(), [0]);
+}
+
+#[test]
+fn a_lower_budget_that_cannot_be_reached_is_an_error_and_can_be_set_again() {
+    let arena = Simulated::arena(8);
+    let rig = Rig::new(&arena, 4, 4, 0);
+    rig.run(&[0, 1, 2, 3]);
+    arena.store().device().fails = true;
+    assert_eq!((rig.pager.set_budget(FRAME), rig.pager.stats().resident), (Err(FAULT), 4 * FRAME));
+    arena.store().device().fails = false;
+    rig.pager.set_budget(FRAME).unwrap();
+    assert_eq!(arena.store().device().resident.len(), 1);
+}
+
+#[test]
+fn the_budget_moves_while_other_threads_use_it() {
+    let arena = Simulated::arena(64);
+    let rig = Rig::with(&arena, 40, Pager::new(20 * FRAME).unwrap());
+    thread::scope(|threads| {
+        for blocks in rig.blocks.chunks(20) {
+            threads
+                .spawn(|| blocks.iter().cycle().take(1000).for_each(|it| drop(it.read().unwrap())));
+        }
+        for frames in [2, 30, 5, 12].repeat(25) {
+            rig.pager.set_budget(frames * FRAME).unwrap();
+            assert!(arena.store().device().resident.len() <= frames);
+        }
+    });
+}
+
+#[test]
+fn two_models_that_interleave_at_random_each_keep_their_order() {
+    for given in [[false, false], [true, false], [true, true]] {
+        let arena = Simulated::arena(128);
+        let first = Rig::new(&arena, 50, 24, 6);
+        let second = Rig::with(&arena, 30, first.pager.sibling());
+        let (rigs, mut at, mut rng) = ([first, second], [0, 0], Rng::with_seed(1));
+        for (rig, _) in rigs.iter().zip(given).filter(|&(_, given)| given) {
+            rig.declare(&Vec::from_iter(0..rig.blocks.len()));
+        }
+        let mut run = |uses| {
+            (0..uses).fold((0, 0), |(loads, stalls), _| {
+                let model = rng.usize(..2);
+                let more = rigs[model].run(&[at[model] % rigs[model].blocks.len()]);
+                at[model] += 1;
+                (loads + more.0, stalls + more.1)
+            })
+        };
+        run(400);
+        let (loads, stalls) = run(1000);
+        assert!(stalls == 0 && loads < 850, "{given:?}: {loads} loads, {stalls} stalls");
+        assert_eq!(arena.store().device().peak, 24);
+    }
+}
+
+#[test]
+fn a_model_that_rests_leaves_the_budget_to_the_other() {
+    let arena = Simulated::arena(128);
+    let first = Rig::new(&arena, 40, 20, 4);
+    let second = Rig::with(&arena, 20, first.pager.sibling());
+    assert!(second.pager.set_order([first.blocks[0].id()]).is_err());
+    let pass = Vec::from_iter(0..40);
+    first.run(&pass.repeat(3));
+    second.run(&pass[..20].repeat(20));
+    assert_eq!(second.run(&pass[..20]), (0, 0));
+    drop(second);
+    assert_eq!(first.run(&pass).1, 1, "only the use that wakes it");
+}

@@ -1,0 +1,105 @@
+//! The ways in which memory could escape the budget, and a budget that changes its frames.
+
+use stowage::{
+    pager::{Builder, Pager},
+    weights::WeightFile,
+};
+
+use super::{arena, filled, holds, in_ram};
+use crate::{
+    common::{KIB, MIB, ram_dir, resident},
+    weights::{file_of, noise},
+};
+
+#[test]
+fn the_old_block_of_a_vec_that_grew_while_untracked_leaves_ram() {
+    for (budget, len, count) in [(24 * MIB, 2 * MIB, 5), (4 * MIB, 100 * KIB, 12)] {
+        let (arena, pager) = (arena(256 * MIB), Builder::new().workers(0).build(budget).unwrap());
+        let (ones, empty) = (vec![1_u8; len], |_| pager.track(stowage::Vec::new_in(&arena)));
+        let mut vectors = Vec::from_iter((0..count).map(empty));
+        for round in 1..=4 {
+            let grow = |tracked: stowage::pager::Tracked<_>| {
+                let mut items: stowage::Vec<u8, _> = tracked.into_inner().unwrap();
+                items.reserve_exact(len);
+                items.extend_from_slice(&ones);
+                let tracked = pager.track(items);
+                assert!(in_ram(&arena) <= budget + budget / 20, "{} in {budget}", in_ram(&arena));
+                tracked
+            };
+            vectors = vectors.into_iter().map(grow).collect();
+            assert!(vectors[0].read().unwrap()[..] == ones.repeat(round));
+        }
+    }
+}
+
+#[test]
+fn a_buffer_that_is_handed_back_gives_its_ram_back() {
+    let (arena, pager) = (arena(8 * MIB), Pager::new(24 * MIB).unwrap());
+    let buffer = filled(&pager, &arena, 3 * MIB, 1).into_inner().unwrap();
+    assert!(in_ram(&arena) == 0 && buffer[3 * MIB - 1] == 1);
+}
+
+#[test]
+fn weights_in_ram_are_known_as_such_and_leave_less_to_the_others() {
+    let dir = ram_dir();
+    std::fs::write(dir.path().join("weights"), noise(3 * MIB)).unwrap();
+    // SAFETY: nothing changes the file.
+    let file = unsafe { WeightFile::open(dir.path().join("weights")) }.unwrap();
+    assert!(file.is_ram() && !file_of(&[1]).0.is_ram());
+    let (arena, pager) = (arena(8 * MIB), Builder::new().workers(0).build(4 * MIB).unwrap());
+    let tensors = Vec::from_iter((0..8).map(|byte| filled(&pager, &arena, 512 * KIB, byte)));
+    let view = |start: usize| pager.track(file.view::<u8>(start as u64, 2 * MIB).unwrap());
+    let weights = [view(0), view(MIB)];
+    let before = pager.stats();
+    assert_eq!((before.unevictable, before.resident, in_ram(&arena)), (3 * MIB, 4 * MIB, MIB));
+    weights[0].evict().unwrap();
+    assert!(weights[0].read().unwrap()[MIB..] == *weights[1].read_range(0..MIB).unwrap());
+    assert_eq!(
+        (pager.stats().bytes_read, pager.stats().stalls),
+        (before.bytes_read, before.stalls)
+    );
+
+    // They may exceed the budget, and the others still work.
+    pager.set_budget(MIB).unwrap();
+    assert!((0..).zip(&tensors).all(|(byte, tensor)| holds(tensor, byte)));
+    assert_eq!((pager.stats().resident, in_ram(&arena)), (3 * MIB, 0));
+    drop(weights);
+    assert_eq!((pager.stats().unevictable, pager.stats().resident), (0, 0));
+}
+
+#[test]
+fn the_frames_follow_the_budget_down_and_up() {
+    let bytes = noise(16 * MIB);
+    let (file, _dir) = file_of(&bytes);
+    let (arena, whole) = (arena(32 * MIB), file.view::<u8>(0, bytes.len()).unwrap());
+    let pager = Builder::new().workers(0).build(32 * MIB).unwrap();
+    let ranges = (0..64).map(|part| part * 256 * KIB..(part + 1) * 256 * KIB);
+    let weights = pager.track_parts(whole.clone(), ranges).unwrap();
+    let tensors = Vec::from_iter((0..64).map(|byte| filled(&pager, &arena, 256 * KIB, byte)));
+    for budget in [MIB, 24 * MIB, 4 * MIB] {
+        let check = || {
+            let held = in_ram(&arena) + resident(&*whole);
+            assert!(held <= budget && held == pager.stats().resident, "{held} in {budget}");
+        };
+        pager.set_budget(budget).unwrap();
+        check();
+        for (n, (weights, tensor)) in weights.iter().zip(&tensors).enumerate() {
+            let guard = weights.read().unwrap();
+            assert!(holds(tensor, n as u8) && *guard == bytes[n * 256 * KIB..][..256 * KIB]);
+        }
+        check();
+    }
+}
+
+#[test]
+fn copying_from_a_file_that_is_being_paged_leaves_its_frames_as_they_are() {
+    let bytes = noise(16 * MIB);
+    let (file, _dir) = file_of(&bytes);
+    let (whole, pager) = (file.view::<u8>(0, bytes.len()).unwrap(), Pager::new(24 * MIB).unwrap());
+    drop(pager.track(whole.clone()));
+    let tensor = pager.track(whole.slice(2 * MIB..4 * MIB).unwrap());
+    let (_guard, mut copy) = (tensor.read().unwrap(), vec![0_u8; 3 * MIB + 5]);
+    file.read_into(1001, &mut copy).unwrap();
+    assert!(copy == bytes[1001..][..copy.len()]);
+    assert_eq!((resident(&*whole), resident(&whole[2 * MIB..4 * MIB])), (2 * MIB, 2 * MIB));
+}
