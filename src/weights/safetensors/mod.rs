@@ -1,17 +1,14 @@
-//! Tensors by name, from a safetensors file.
-//!
-//! The `safetensors` crate reads each tensor's entry. Offsets are checked here, as 64-bit numbers,
-//! because that crate takes the whole file as one slice, which 32-bit addresses may not hold.
+//! Tensors by name, from a safetensors file or from the shards of a model.
 #![allow(unsafe_code, reason = "opening a file that others can change is unsafe")]
 
-use alloc::{
-    collections::BTreeMap,
-    string::{String, ToString},
-    vec::Vec,
-};
+mod header;
+mod json;
+mod shards;
+
+use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
-use serde_json::{Map, Value, from_value};
+use header::{Metadata, Tensors};
 
 use super::{WeightFile, Weights};
 use crate::{
@@ -20,12 +17,8 @@ use crate::{
     tensor::{Dtype, Element},
 };
 
-/// The format's own limit on the header.
-const HEADER_LIMIT: usize = 100_000_000;
-/// The bytes before the header, which hold its length.
-const PREFIX: u64 = 8;
-
-/// A safetensors file whose header has been checked against its length.
+/// A safetensors file whose header has been checked against its length, or several that make one
+/// [sharded](Self::open_sharded) model.
 ///
 /// ```no_run
 /// use stowage::{Arena, ErrorKind, backends::Anon, weights::Safetensors};
@@ -43,16 +36,18 @@ const PREFIX: u64 = 8;
 /// ```
 #[derive(Debug)]
 pub struct Safetensors {
-    file: WeightFile,
-    tensors: BTreeMap<String, TensorInfo>,
-    metadata: BTreeMap<String, String>,
+    /// There is at least one.
+    files: Vec<(WeightFile, Metadata)>,
+    tensors: Tensors,
 }
 
 /// What the header says about one tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorInfo {
     dtype: Dtype,
-    dims: Vec<usize>,
+    /// The index of its file.
+    shard: u32,
+    dims: Box<[usize]>,
     range: Range<u64>,
 }
 
@@ -62,7 +57,7 @@ impl Safetensors {
     /// # Errors
     ///
     /// As [`WeightFile::open`], and [`ErrorKind::InvalidData`] when the file is truncated or
-    /// inconsistent, or its header is over 100 MB.
+    /// inconsistent, is of another format, or has a header of over 100 MB.
     ///
     /// # Safety
     ///
@@ -72,38 +67,26 @@ impl Safetensors {
         Self::from_file(unsafe { WeightFile::open(path) }?)
     }
 
-    pub(crate) fn from_file(file: WeightFile) -> Result<Self, Error> {
-        let header = read_header(&file)?;
+    /// Reads the header of a file that is open already, such as one that came as a
+    /// [descriptor](WeightFile::from_fd) or is a [section](WeightFile::section) of a package.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open).
+    pub fn from_file(file: WeightFile) -> Result<Self, Error> {
+        let header = header::read(&file)?;
         Self::from_header(file, &header)
     }
 
     /// Checks `file` against `header`, the JSON that it starts with.
     pub(crate) fn from_header(file: WeightFile, header: &[u8]) -> Result<Self, Error> {
-        let mut entries: Map<String, Value> = serde_json::from_slice(header)
-            .map_err(|_| invalid("the header is not a JSON object"))?;
-        let metadata = from_value::<Option<_>>(entries.remove("__metadata__").unwrap_or_default())
-            .map_err(|_| invalid("the header's metadata is not a map of strings"))?;
-        let data_start = PREFIX + header.len() as u64;
-        let tensors: BTreeMap<_, _> = entries
-            .into_iter()
-            .map(|(name, entry)| Ok((name, TensorInfo::parse(entry, data_start)?)))
-            .collect::<Result<_, Error>>()?;
-
-        let mut ranges: Vec<_> =
-            tensors.values().map(|it| (it.range.start, it.range.end)).collect();
-        ranges.sort_unstable();
-        let end =
-            ranges.iter().try_fold(data_start, |at, &(start, end)| (at == start).then_some(end));
-        match end.ok_or(invalid("the tensors overlap, or leave a hole"))? {
-            end if end > file.len() => Err(invalid("the file is truncated; fetch it again")),
-            end if end < file.len() => Err(invalid("the file has bytes after its last tensor")),
-            _ => Ok(Self { file, tensors, metadata: metadata.unwrap_or_default() }),
-        }
+        let (tensors, metadata) = header::parse(header, file.len())?;
+        Ok(Self { files: alloc::vec![(file, metadata)], tensors })
     }
 
     /// The tensors, sorted by name.
     pub fn tensors(&self) -> impl ExactSizeIterator<Item = (&str, &TensorInfo)> {
-        self.tensors.iter().map(|(name, info)| (name.as_str(), info))
+        self.tensors.iter().map(|(name, info)| (&**name, info))
     }
 
     /// The type, dimensions and place of the tensor `name`.
@@ -113,17 +96,32 @@ impl Safetensors {
     /// [`ErrorKind::NotFound`] when there is none.
     pub fn info(&self, name: &str) -> Result<&TensorInfo, Error> {
         let cause = "the file has no tensor of that name";
-        self.tensors.get(name).ok_or(Error::new(ErrorKind::NotFound, "find a tensor", cause))
+        let info = self.position(name).map(|position| &self.tensors[position].1);
+        info.ok_or(Error::new(ErrorKind::NotFound, "find a tensor", cause))
     }
 
-    /// The value of `key` in the header's metadata.
+    fn position(&self, name: &str) -> Option<usize> {
+        self.tensors.binary_search_by(|(own, _)| (**own).cmp(name)).ok()
+    }
+
+    /// The value of `key` in the header's metadata, or in that of the first shard that has it.
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.metadata.get(key).map(String::as_str)
+        self.files.iter().find_map(|(_, metadata)| metadata.get(key))
     }
 
-    /// The file, for parts of a tensor and for copying one into an existing buffer.
+    /// The file, for parts of a tensor and for copying one into an existing buffer. Of a sharded
+    /// model it is the first shard, so use [`file_of`](Self::file_of) there.
     pub fn file(&self) -> &WeightFile {
-        &self.file
+        &self.files[0].0
+    }
+
+    /// The file that has the tensor `name`.
+    ///
+    /// # Errors
+    ///
+    /// As [`info`](Self::info).
+    pub fn file_of(&self, name: &str) -> Result<&WeightFile, Error> {
+        Ok(&self.files[self.info(name)?.shard as usize].0)
     }
 
     /// The tensor `name`, in place.
@@ -135,7 +133,7 @@ impl Safetensors {
     /// use [`copy_in`](Self::copy_in) or [`bytes`](Self::bytes) then.
     pub fn view<T: Element>(&self, name: &str) -> Result<Weights<T>, Error> {
         let info = self.info_of::<T>(name)?;
-        self.file.view(info.range.start, info.count::<T>()?)
+        self.file_of(name)?.view(info.range.start, info.count::<T>()?)
     }
 
     /// The bytes of the tensor `name`, in place, whatever its type and alignment.
@@ -145,7 +143,7 @@ impl Safetensors {
     /// As [`info`](Self::info) and [`WeightFile::view`].
     pub fn bytes(&self, name: &str) -> Result<Weights<u8>, Error> {
         let info = self.info(name)?;
-        self.file.view(info.range.start, info.count::<u8>()?)
+        self.file_of(name)?.view(info.range.start, info.count::<u8>()?)
     }
 
     /// Copies the tensor `name` into a new block, which is aligned to 64 bytes.
@@ -160,7 +158,7 @@ impl Safetensors {
         allocator: A,
     ) -> Result<Buffer<T, A>, Error> {
         let info = self.info_of::<T>(name)?;
-        self.file.copy_in(info.range.start, info.count::<T>()?, allocator)
+        self.file_of(name)?.copy_in(info.range.start, info.count::<T>()?, allocator)
     }
 
     fn info_of<T: Element>(&self, name: &str) -> Result<&TensorInfo, Error> {
@@ -188,26 +186,9 @@ impl TensorInfo {
         &self.dims
     }
 
-    /// Where its bytes are, counted from the start of the file.
+    /// Where its bytes are, counted from the start of [its file](Safetensors::file_of).
     pub fn range(&self) -> Range<u64> {
         self.range.clone()
-    }
-
-    fn parse(mut entry: Value, data_start: u64) -> Result<Self, Error> {
-        let offsets = entry.get_mut("data_offsets").map(|it| core::mem::replace(it, [0, 0].into()));
-        let (start, end): (u64, u64) = offsets
-            .and_then(|offsets| from_value(offsets).ok())
-            .filter(|&(start, end)| start <= end && end <= u64::MAX - data_start)
-            .ok_or(invalid("a tensor's offsets are missing, malformed or reversed"))?;
-        let unknown = invalid("a tensor's type is unknown, or its shape is malformed");
-        let entry: safetensors::tensor::TensorInfo = from_value(entry).map_err(|_| unknown)?;
-        let dtype = Dtype::from_name(&entry.dtype.to_string()).ok_or(unknown)?;
-        let count = entry.shape.iter().try_fold(1_u64, |count, &dim| count.checked_mul(dim as u64));
-        let bits = count.map(|count| u128::from(count) * entry.dtype.bitsize() as u128);
-        if bits != Some(u128::from(end - start) * 8) {
-            return Err(invalid("a tensor's length does not match its type and shape"));
-        }
-        Ok(Self { dtype, dims: entry.shape, range: data_start + start..data_start + end })
     }
 
     fn count<T>(&self) -> Result<usize, Error> {
@@ -216,23 +197,6 @@ impl TensorInfo {
             Error::new(ErrorKind::OutOfMemory, "take a tensor", cause)
         })
     }
-}
-
-fn read_header(file: &WeightFile) -> Result<Vec<u8>, Error> {
-    let truncated = invalid("the file ends inside its header; it is truncated or not safetensors");
-    let room = file.len().checked_sub(PREFIX).ok_or(truncated)?;
-    let mut prefix = [0; PREFIX as usize];
-    file.read_into(0, &mut prefix)?;
-    let len = u64::from_le_bytes(prefix);
-    if len > HEADER_LIMIT as u64 {
-        return Err(invalid("the header is over 100 MB, or the file is not safetensors"));
-    }
-    if len > room {
-        return Err(truncated);
-    }
-    let mut header = alloc::vec![0_u8; len as usize];
-    file.read_into(PREFIX, &mut header)?;
-    Ok(header)
 }
 
 const fn invalid(cause: &'static str) -> Error {
