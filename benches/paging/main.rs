@@ -1,16 +1,22 @@
-//! A cyclic scan of 1 GiB under a memory cap that includes the page cache.
+//! A cyclic scan of 1 GiB and a decode loop, under a memory cap that includes the page cache, and
+//! what the pager's own operations cost.
 //!
 //! `cargo bench --bench paging [-- FILTER...]` runs the cases whose name, such as
-//! `read/16MiB/256/mmap`, contains a filter. Each runs in a process and a cgroup of its own, so this
-//! needs the right to make one. The data goes to `STOWAGE_BENCH_DIR`, or the target directory.
+//! `read/16MiB/256/mmap`, `decode` or `operations`, contains a filter. Each capped case runs in a
+//! process and a cgroup of its own, so this needs the right to make one. The data goes to
+//! `STOWAGE_BENCH_DIR`, or the target directory.
 
 #[cfg(target_os = "linux")]
 mod cgroup;
+#[cfg(target_os = "linux")]
+mod decode;
 #[cfg(target_os = "linux")]
 mod methods;
 #[cfg(target_os = "linux")]
 #[path = "../../tests/common/old_kernel.rs"]
 mod old_kernel;
+#[cfg(target_os = "linux")]
+mod operations;
 #[cfg(target_os = "linux")]
 mod report;
 #[cfg(target_os = "linux")]

@@ -11,7 +11,9 @@ use tempfile::NamedTempFile;
 use crate::{
     Result,
     cgroup::{self, Cgroup},
+    decode,
     methods::METHODS,
+    operations,
     scan::{self, MIB, Outcome, Scan},
 };
 
@@ -19,6 +21,8 @@ use crate::{
 const HEADROOM: usize = 32 * MIB;
 /// The variable that tells a child its case, as JSON.
 const CASE: &str = "STOWAGE_BENCH_CASE";
+/// The same for a case of the decode loop.
+const DECODE_CASE: &str = "STOWAGE_BENCH_DECODE_CASE";
 
 /// The method, whether it modifies, the tensors' length, the work, the budget, the data, the cgroup.
 type Case = (usize, bool, usize, u32, usize, String, Option<String>);
@@ -27,11 +31,26 @@ pub fn run() -> Result<()> {
     if let Ok(case) = env::var(CASE) {
         return run_case(serde_json::from_str(&case)?);
     }
+    if let Ok(case) = env::var(DECODE_CASE) {
+        let (method, weights, cgroup): (usize, String, String) = serde_json::from_str(&case)?;
+        cgroup::join(cgroup.as_ref())?;
+        let outcome = decode::METHODS[method].1(weights.as_ref())?;
+        return Ok(serde_json::to_writer(std::io::stdout(), &outcome)?);
+    }
     let (flags, filters): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|a| a.starts_with('-'));
     // `cargo test --benches` runs this too, and does not pass the flag.
     if !flags.iter().any(|flag| flag == "--bench") {
         return Ok(());
     }
+    let is_wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(it));
+    let directory = env::var_os("STOWAGE_BENCH_DIR").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
+    if is_wanted("operations") {
+        operations::report(directory.as_ref())?;
+    }
+    if is_wanted("decode") {
+        report_decode(directory.as_ref())?;
+    }
+
     let mut groups = Vec::new();
     for (workload, modifies) in [("read", false), ("modify", true)] {
         for (size, tensor_len) in [("16MiB", 16 * MIB), ("300KB", 300_000)] {
@@ -39,8 +58,7 @@ pub fn run() -> Result<()> {
                 let group = format!("{workload}/{size}/{cap}");
                 let is_chosen = |&method: &usize| {
                     let name = format!("{group}/{}", METHODS[method].0);
-                    (filters.is_empty() || filters.iter().any(|filter| name.contains(filter)))
-                        && !(modifies && name.ends_with("weights"))
+                    is_wanted(&name) && !(modifies && name.ends_with("weights"))
                 };
                 let methods: Vec<_> = (1..METHODS.len()).filter(is_chosen).collect();
                 if !methods.is_empty() {
@@ -55,7 +73,6 @@ pub fn run() -> Result<()> {
 
     outlive_interrupts();
     drop(Cgroup::new(HEADROOM)?);
-    let directory = env::var_os("STOWAGE_BENCH_DIR").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
     let data = NamedTempFile::new_in(directory)?;
     let work = scan::create_and_calibrate(data.path())?;
     for (group, modifies, tensor_len, cap, methods) in groups {
@@ -82,6 +99,32 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
+fn report_decode(directory: &Path) -> Result<()> {
+    outlive_interrupts();
+    let weights = NamedTempFile::new_in(directory)?;
+    decode::create_weights(weights.as_file())?;
+    println!(
+        "\n### decode: a cap of {} MiB, a budget of {}\n",
+        decode::CAP / MIB,
+        decode::BUDGET / MIB
+    );
+    println!("| Method | ms a token | MiB read | KiB written | × appended | MiB resident |");
+    println!("|---|--:|--:|--:|--:|--:|");
+    let mut expected = None;
+    for (method, (name, _)) in decode::METHODS.iter().enumerate() {
+        scan::uncache(weights.as_file())?;
+        let group = Cgroup::new(decode::CAP)?;
+        let case = serde_json::to_string(&(method, weights.path(), group.path()))?;
+        let (time, read, written, peak, checksum) = spawn(name, DECODE_CASE, case)?;
+        if checksum != *expected.get_or_insert(checksum) {
+            return Err(format!("{name} saw other data").into());
+        }
+        let (kib, times) = (written * 1024.0, written * MIB as f64 / decode::APPENDED as f64);
+        println!("| {name} | {time:.0} | {read:.0} | {kib:.0} | {times:.1} | {peak:.0} |");
+    }
+    Ok(())
+}
+
 /// Method 0 runs without the cap.
 fn spawn_case(method: usize, scan: Scan, cap: usize, data: &NamedTempFile) -> Result<Outcome> {
     scan::uncache(data.as_file())?;
@@ -90,11 +133,15 @@ fn spawn_case(method: usize, scan: Scan, cap: usize, data: &NamedTempFile) -> Re
     let (path, cgroup) = (text(data.path()), group.as_ref().map(|group| text(group.path())));
     let Scan { modifies, tensor_len, work } = scan;
     let case: Case = (method, modifies, tensor_len, work, cap - HEADROOM, path, cgroup);
+    spawn(METHODS[method].1, CASE, serde_json::to_string(&case)?)
+}
+
+/// Runs this program again, with `case` in the environment's `variable`.
+fn spawn(name: &str, variable: &str, case: String) -> Result<Outcome> {
     let mut child = Command::new(env::current_exe()?);
-    let output =
-        child.env(CASE, serde_json::to_string(&case)?).stderr(Stdio::inherit()).output()?;
+    let output = child.env(variable, case).stderr(Stdio::inherit()).output()?;
     if !output.status.success() {
-        return Err(format!("{} ended with {}", METHODS[method].1, output.status).into());
+        return Err(format!("{name} ended with {}", output.status).into());
     }
     Ok(serde_json::from_slice(&output.stdout)?)
 }

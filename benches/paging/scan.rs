@@ -174,7 +174,7 @@ pub fn page_size() -> usize {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-fn resident(data: *const [u8]) -> io::Result<usize> {
+pub fn resident(data: *const [u8]) -> io::Result<usize> {
     let mut pages = vec![0_u8; data.len().div_ceil(page_size())];
     // SAFETY: `pages` has a byte for each page, and the data is not accessed.
     match unsafe { libc::mincore(data.cast_mut().cast(), data.len(), pages.as_mut_ptr()) } {
@@ -183,7 +183,7 @@ fn resident(data: *const [u8]) -> io::Result<usize> {
     }
 }
 
-fn io_counters() -> Result<[u64; 2]> {
+pub fn io_counters() -> Result<[u64; 2]> {
     let text = fs::read_to_string("/proc/self/io")?;
     let field = |name| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
     let both = field("read_bytes: ").zip(field("write_bytes: "));
