@@ -286,7 +286,10 @@ unsafe impl BackingStore for FileStore {
     fn first_blank(&self, range: Range<usize>) -> Option<Range<usize>> {
         /// Zeroing less than this is faster than asking the kernel.
         const LEAST: usize = 64 << 10;
-        if range.len() < LEAST || self.mapping.filesystem() != Filesystem::Reserving {
+        // A peer's `write` to a part of a page is reported by neither the cache nor the filesystem.
+        let is_exposed = || self.capabilities().contains(Capabilities::EXPOSED);
+        if range.len() < LEAST || self.mapping.filesystem() != Filesystem::Reserving || is_exposed()
+        {
             return None;
         }
         let granule = self.granule();

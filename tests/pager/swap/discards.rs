@@ -149,3 +149,13 @@ fn full_disk_makes_neither_a_discard_fail_nor_a_drop_leak() {
     });
     assert_eq!((discards, arena.stats().live), (Ok(()), 0));
 }
+
+#[test]
+fn zeroing_still_clears_what_a_peer_wrote_to_a_part_of_a_page() {
+    use stowage::share::SharedStore;
+    let arena = arena(16 * MIB);
+    drop(Buffer::<u8, _>::zeroed_in(4 * MIB, &arena).unwrap());
+    // SAFETY: free memory is written while nothing is being allocated.
+    unsafe { arena.store().export() }.unwrap().write_at(3 * MIB + 5, &[1]).unwrap();
+    assert_eq!(Buffer::<u8, _>::zeroed_in(4 * MIB, &arena).unwrap()[3 * MIB + 5], 0);
+}
