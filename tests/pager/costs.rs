@@ -42,7 +42,7 @@ fn the_heap_stays_under_512_bytes_a_tensor() {
     };
     let works: [(&str, Work); 2] = [("scans", &scans), ("picks", &picks)];
     for (name, work) in works {
-        let [tracking, using] = measure(COUNT, FRAME, COUNT / 4 * FRAME, work);
+        let [tracking, using] = measure(COUNT, FRAME, COUNT * 9 / 10 * FRAME, work);
         let each = (tracking.held + using.held) / COUNT as isize;
         assert!((32..512).contains(&each), "{name}: {each} bytes");
     }

@@ -13,28 +13,49 @@ use crate::pager::{
 
 /// How many uses of each spot are remembered on average.
 pub(super) const USES_PER_SPOT: usize = 16;
+/// How many are remembered even while the order works.
+pub(super) const FEWEST_USES: usize = 6;
 /// How many uses are remembered besides.
 const SPARE_USES: usize = 512;
 /// How many spots inside tensors are remembered, besides a few for each tensor.
 const SPARE_SPOTS: usize = 4096;
 
-/// Packed, because these are most of a pager's heap.
+/// One use. It is kept to eight bytes, because these are most of a pager's heap.
 #[derive(Clone, Copy)]
-#[repr(C, packed(2))]
 pub(super) struct Record {
     /// The index of its spot.
     pub spot: u32,
-    /// How far back the spot's use before this one is, or 0.
-    back: u32,
-    reads: bool,
-    /// One more than the steps that the order skipped to foretell it, or 0 if it did not.
-    verdict: u8,
+    /// From the lowest bit up: `reads`, then `skipped` plus one or else 0, then `back`.
+    bits: u32,
 }
 
 impl Record {
+    const MOST_SKIPPED: u32 = 14;
+    const BACK_SHIFT: u32 = 5;
+
+    fn new(spot: u32, reads: bool, skipped: Option<u64>) -> Self {
+        let verdict = skipped.map_or(0, |it| it.min(Self::MOST_SKIPPED.into()) as u32 + 1);
+        Self { spot, bits: verdict << 1 | u32::from(reads) }
+    }
+
+    /// The same use with another index and distance. One that is too far back counts as none.
+    fn linked(self, spot: u32, back: u32) -> Self {
+        let back = back.checked_mul(1 << Self::BACK_SHIFT).unwrap_or(0);
+        Self { spot, bits: back | (self.bits % (1 << Self::BACK_SHIFT)) }
+    }
+
+    fn reads(self) -> bool {
+        self.bits & 1 == 1
+    }
+
     /// How many steps the order skipped, if it foretold the use.
     pub fn skipped(self) -> Option<usize> {
-        usize::from(self.verdict).checked_sub(1)
+        ((self.bits % (1 << Self::BACK_SHIFT)) as usize >> 1).checked_sub(1)
+    }
+
+    /// How far back the spot's use before this one is, or 0.
+    fn back(self) -> usize {
+        (self.bits >> Self::BACK_SHIFT) as usize
     }
 }
 
@@ -73,13 +94,19 @@ impl History {
         self.spots.len()
     }
 
-    pub fn record(&mut self, step: &Step, skipped: Option<u64>) {
+    /// Adds a use. `enough` is how many are worth remembering, if that is known.
+    pub fn record(&mut self, step: &Step, skipped: Option<u64>, enough: Option<usize>) {
         let live = self.live.len();
-        if self.records.len() >= 2 * SPARE_USES + (USES_PER_SPOT + 2) * live
+        let most = USES_PER_SPOT * live;
+        let room = SPARE_USES + enough.map_or(most, |uses| uses.clamp(FEWEST_USES * live, most));
+        // The slack spreads the cost of making room over many uses.
+        let slack = SPARE_USES + 2 * live;
+        if self.records.len() >= room + slack
             || self.spots.len() >= SPARE_USES + 2 * live
             || self.inner >= 2 * self.most_inner()
         {
-            self.compact();
+            self.compact(room);
+            self.records.shrink_to(room + slack);
         }
         let Spot { tensor, stretch } = step.spot;
         let spot = *self.live.entry(step.spot).or_insert_with(|| {
@@ -88,8 +115,7 @@ impl History {
             self.spots.len() as u32 - 1
         });
         let back = self.link(spot, self.records.len());
-        let verdict = skipped.map_or(0, |skipped| skipped.min(254) as u8 + 1);
-        push(&mut self.records, Record { spot, back, reads: step.reads, verdict });
+        push(&mut self.records, Record::new(spot, step.reads, skipped).linked(spot, back));
         match step.extent.exact {
             true => self.ranges.insert(step.spot, step.extent.clone()),
             false => self.ranges.remove(&step.spot),
@@ -115,7 +141,7 @@ impl History {
 
     /// The positions of the earlier uses of the spot that is used at `position`, latest first.
     pub fn earlier(&self, position: usize) -> impl Iterator<Item = usize> {
-        let before = |&at: &usize| Some(at - self.records[at].back as usize).filter(|&it| it < at);
+        let before = |&at: &usize| Some(at - self.records[at].back()).filter(|&it| it < at);
         successors(before(&position), before)
     }
 
@@ -132,7 +158,7 @@ impl History {
     pub fn step(&self, position: usize, whole: impl Fn(u64) -> Extent) -> Step {
         let spot = self.spot(position);
         let extent = self.ranges.get(&spot).map_or_else(|| whole(spot.tensor), Clone::clone);
-        Step { spot, extent, reads: self.records[position].reads }
+        Step { spot, extent, reads: self.records[position].reads() }
     }
 
     pub fn forget(&mut self, tensor: u64) {
@@ -153,8 +179,8 @@ impl History {
         SPARE_SPOTS + 4 * (self.live.len() - self.inner)
     }
 
-    /// Drops what is forgotten, and the oldest of the rest, until there is room again.
-    fn compact(&mut self) {
+    /// Drops what is forgotten, and the oldest of the rest, until `room` uses are left at most.
+    fn compact(&mut self, room: usize) {
         // Rows that are picked from a huge table would otherwise add spots without end.
         let inner = self.live.iter().filter(|(spot, _)| spot.stretch > 0);
         let mut inner: Vec<_> =
@@ -166,7 +192,7 @@ impl History {
         let mut uses = alloc::vec![0_u32; self.spots.len()];
         let live = (0..self.records.len()).filter(|&position| self.is_live(position));
         live.for_each(|position| uses[self.records[position].spot as usize] += 1);
-        let most = fair_share(&uses, SPARE_USES + USES_PER_SPOT * self.live.len());
+        let most = fair_share(&uses, room);
 
         let mut renumbered = alloc::vec![u32::MAX; self.spots.len()];
         self.spots = Vec::with_capacity(self.live.len());
@@ -180,13 +206,12 @@ impl History {
             let record = self.records[position];
             let (left, spot) = (&mut uses[record.spot as usize], renumbered[record.spot as usize]);
             if (1..=most).contains(left) {
-                self.records[kept] = Record { spot, back: self.link(spot, kept), ..record };
+                self.records[kept] = record.linked(spot, self.link(spot, kept));
                 kept += 1;
             }
             *left = left.saturating_sub(1);
         }
         self.records.truncate(kept);
-        self.records.shrink_to(2 * SPARE_USES + (USES_PER_SPOT + 2) * self.live.len());
         self.thinned = kept.max(1);
     }
 }

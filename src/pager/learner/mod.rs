@@ -19,7 +19,7 @@ mod regular;
 use alloc::vec::Vec;
 use core::iter::once;
 
-use history::{History, USES_PER_SPOT};
+use history::{FEWEST_USES, History, USES_PER_SPOT};
 use regular::{LAPS, Regular, Tally};
 
 use super::{
@@ -79,7 +79,10 @@ impl Learner {
             Verdict::Misplaced => (None, 0, 1),
             Verdict::Unknown => (None, 0, 0),
         };
-        self.history.record(step, skipped);
+        // An order that has earned its trust needs only enough laps to be refined.
+        let enough =
+            (self.trust > (self.steps + 2 * PROOF) as u64).then_some(FEWEST_USES * self.steps);
+        self.history.record(step, skipped, enough);
         (self.uses, self.age) = (self.uses + 1, self.age.saturating_add(1));
         self.credit = (self.credit + TRIES).min(TRIES * self.history.records.len());
         self.trust = (self.trust + gain).saturating_sub(loss).min(2 * (self.steps + PROOF) as u64);

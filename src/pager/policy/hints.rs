@@ -28,7 +28,7 @@ impl Policy {
     /// Asks for a tensor to be loaded before the orders' steps.
     pub fn hint(&mut self, tensor: u64) {
         let extent = self.whole(tensor);
-        if self.frames.sources[&extent.mapping].grid.span(&extent).len() > self.budget {
+        if !self.fits(&extent) {
             return;
         }
         let hints = &mut self.hints;
@@ -48,6 +48,10 @@ impl Policy {
         self.frames.update_over(extent.mapping, extent.bytes, |frame| frame.hint = stale_at);
     }
 
+    fn fits(&self, extent: &Extent) -> bool {
+        self.frames.sources[&extent.mapping].grid.span(extent).len() <= self.budget
+    }
+
     /// Ends the hint of a tensor, if it has one.
     pub(super) fn unhint(&mut self, tensor: u64) {
         let Some(number) = self.hints.numbers.remove(&tensor) else { return };
@@ -61,7 +65,8 @@ impl Policy {
     pub(super) fn first_hint(&mut self) -> Option<(Extent, u64)> {
         while let Some((_, &(tensor, stale_at))) = self.hints.waiting.first_key_value() {
             let extent = self.whole(tensor);
-            if super::jobs::is_missing(&self.frames, &extent) {
+            // The budget may have been lowered since the hint.
+            if self.fits(&extent) && super::jobs::is_missing(&self.frames, &extent) {
                 return Some((extent, stale_at));
             }
             // A neighbour's use may have loaded frames of it since the hint.

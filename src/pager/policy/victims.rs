@@ -82,13 +82,16 @@ impl Policy {
 
     /// Moves on the frames whose step has passed, and those that are no longer kept.
     fn requeue_overdue(&mut self) {
+        /// Bounds the work after a jump in the order. The others wait for the next eviction.
+        const MOST: usize = 64;
         let frames = &mut self.frames;
         let mut overdue = Vec::new();
         for (&number, order) in &frames.orders {
             let is_past = |&(time, _): &(u64, Key)| time < order.unfinished();
-            overdue.extend(frames.queued(Queue::Due(number)).take_while(is_past));
+            overdue.extend(frames.queued(Queue::Due(number)).take_while(is_past).take(MOST));
             let kept = frames.queued(Queue::Kept(number));
-            overdue.extend(kept.take_while(|frame| is_past(frame) || !order.is_keeping()));
+            overdue
+                .extend(kept.take_while(|frame| is_past(frame) || !order.is_keeping()).take(MOST));
         }
         overdue.into_iter().for_each(|(_, key)| frames.update(key, |_| ()));
     }
