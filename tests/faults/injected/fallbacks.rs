@@ -122,6 +122,24 @@ fn a_retried_discard_succeeds_only_by_reserving() {
 }
 
 #[test]
+fn a_tracked_block_is_never_leaked_when_no_storage_can_be_reserved() {
+    alone(|| {
+        let arena = Arena::new(Swap::new_in(common::disk_dir().path(), 8 * MIB).unwrap()).unwrap();
+        let pager = stowage::pager::Pager::new(8 * MIB).unwrap();
+        let track = || pager.track(Buffer::<u8, _>::zeroed_in(4 * MIB, &arena).unwrap());
+        let mut blocks = [track(), track()];
+        let full =
+            |call: &Call, _| (call.name == "fallocate" && !is_punch(call)).then_some(libc::ENOSPC);
+        inject(full, || {
+            assert_eq!(blocks[0].discard().unwrap_err().kind(), ErrorKind::StorageFull);
+            drop(blocks);
+            assert!(reserve(&arena, 4 * MIB).is_none(), "handed out without a reservation");
+        });
+        assert_eq!((arena.stats().live, arena.stats().committed), (0, 0));
+    });
+}
+
+#[test]
 fn a_commit_that_fails_half_way_holds_no_storage() {
     alone(|| {
         let arena = Arena::new(Swap::new_in(common::disk_dir().path(), 80 * MIB).unwrap()).unwrap();
