@@ -51,11 +51,11 @@ fn main() -> Result<()> {
     ensure!(positions <= limit, "the prompt and --tokens exceed the model's {limit} positions");
 
     let pager = Pager::new(options.budget)?;
-    let swap = Swap::new_in(&options.swap, config.cache_capacity(positions))
+    let swap = Swap::new_in(&options.swap, config.cache_capacity())
         .with_context(|| format!("cannot swap to {}; use --swap", options.swap.display()))?;
     let arena = Arena::new(swap)?;
     let weights = directory.join("model.safetensors");
-    let mut model = Model::open(&weights, config, positions, &pager, &arena)?;
+    let mut model = Model::open(&weights, config, &pager, &arena)?;
 
     for &token in context {
         model.feed(token)?;
@@ -83,6 +83,7 @@ fn main() -> Result<()> {
         eprintln!("peak resident bytes of the whole process: {bytes}");
     }
     eprintln!("bytes read: {}", stats.bytes_read);
+    eprintln!("bytes written: {}", stats.bytes_written);
     eprintln!("seconds stalled: {:.2}", stats.time_stalled.as_secs_f64());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! A Llama-style model whose weights and key-value cache are under a pager.
 //!
-//! Paging shows in two places only: each tensor is given to `track`, and used through `read` or
-//! `write`. The pager learns the order by itself.
+//! Paging shows in two places only: each tensor is given to `track`, and used through a guard.
+//! The cache and the embedding table are used in ranges. The pager learns the order by itself.
 
 use std::{fs, path::Path};
 
@@ -17,8 +17,8 @@ use stowage::{
 
 use crate::math::{add, dot, multiply, rms_norm, rotate, silu, softmax, widen};
 
-/// The embedding table is larger than a small budget, so it is paged in blocks of this many rows.
-const BLOCK_ROWS: usize = 2048;
+/// The embedding table is larger than a small budget, so it is scanned in blocks of this many rows.
+const BLOCK_ROWS: usize = 4096;
 
 type Matrix = Tracked<Weights<bf16>>;
 
@@ -55,10 +55,15 @@ impl Config {
         Ok(config)
     }
 
-    /// Room for the keys and values of all layers. It takes addresses only, until it is used.
-    pub fn cache_capacity(&self, positions: usize) -> usize {
-        let layer = positions * 2 * self.key_size() * size_of::<f32>();
-        self.num_hidden_layers * (layer + (1 << 20))
+    /// Room for the keys and values of all layers, at the model's full length. It takes no RAM
+    /// until it is used.
+    pub fn cache_capacity(&self) -> usize {
+        self.num_hidden_layers * (self.cache_len() * size_of::<f32>() + (1 << 20))
+    }
+
+    /// The items in one layer's cache.
+    fn cache_len(&self) -> usize {
+        self.max_positions * 2 * self.key_size()
     }
 
     fn head_size(&self) -> usize {
@@ -86,18 +91,17 @@ struct Layer<'a> {
 
 pub struct Model<'a> {
     config: Config,
-    embedding: Vec<Matrix>,
+    embedding: Matrix,
     layers: Vec<Layer<'a>>,
     norm: Matrix,
     position: usize,
 }
 
 impl<'a> Model<'a> {
-    /// Opens the weights at `path`, for a text of at most `positions` tokens.
+    /// Opens the weights at `path`.
     pub fn open(
         path: &Path,
         config: Config,
-        positions: usize,
         pager: &Pager,
         arena: &'a Arena<Swap>,
     ) -> Result<Self> {
@@ -113,11 +117,7 @@ impl<'a> Model<'a> {
         let (hidden, inner, keys) =
             (config.hidden_size, config.intermediate_size, config.key_size());
 
-        let (table, block) =
-            (view("embed_tokens", &[config.vocab_size, hidden])?, BLOCK_ROWS * hidden);
-        let embedding = (0..table.len())
-            .step_by(block)
-            .map(|start| Ok(pager.track(table.slice(start..table.len().min(start + block))?)));
+        let embedding = pager.track(view("embed_tokens", &[config.vocab_size, hidden])?);
         let layers = (0..config.num_hidden_layers).map(|layer| {
             let track = |name, dims: &[usize]| {
                 view(&format!("layers.{layer}.{name}"), dims).map(|weights| pager.track(weights))
@@ -132,12 +132,12 @@ impl<'a> Model<'a> {
                 gate: track("mlp.gate_proj", &[inner, hidden])?,
                 up: track("mlp.up_proj", &[inner, hidden])?,
                 down: track("mlp.down_proj", &[hidden, inner])?,
-                cache: pager.track(Buffer::zeroed_in(positions * 2 * keys, arena)?),
+                cache: pager.track(Buffer::zeroed_in(config.cache_len(), arena)?),
             })
         });
         Ok(Self {
             config,
-            embedding: embedding.collect::<Result<_>>()?,
+            embedding,
             layers: layers.collect::<Result<_>>()?,
             norm: pager.track(view("norm", &[hidden])?),
             position: 0,
@@ -148,10 +148,8 @@ impl<'a> Model<'a> {
     pub fn feed(&mut self, token: u32) -> Result<Vec<f32>> {
         let (config, token) = (&self.config, token as usize);
         ensure!(token < config.vocab_size, "the tokenizer does not belong to the model");
-        let block = self.embedding[token / BLOCK_ROWS].read()?;
-        let row = &block[token % BLOCK_ROWS * config.hidden_size..][..config.hidden_size];
-        let mut x: Vec<_> = row.iter().copied().map(widen).collect();
-        drop(block);
+        let row = token * config.hidden_size..(token + 1) * config.hidden_size;
+        let mut x: Vec<_> = self.embedding.read_range(row)?.iter().copied().map(widen).collect();
 
         for layer in &mut self.layers {
             let attention = layer.attend(&x, self.position, config)?;
@@ -166,8 +164,10 @@ impl<'a> Model<'a> {
     /// The token that is most likely to follow `state`.
     pub fn likeliest(&self, state: &[f32]) -> Result<u32> {
         let mut logits = Vec::with_capacity(self.config.vocab_size);
-        for block in &self.embedding {
-            logits.extend(multiply(&block.read()?, state));
+        let Config { vocab_size, hidden_size, .. } = self.config;
+        for first in (0..vocab_size).step_by(BLOCK_ROWS) {
+            let block = first * hidden_size..vocab_size.min(first + BLOCK_ROWS) * hidden_size;
+            logits.extend(multiply(&self.embedding.read_range(block)?, state));
         }
         let best = (0..).zip(logits).reduce(|best, next| if next.1 > best.1 { next } else { best });
         Ok(best.context("the model has no tokens")?.0)
@@ -185,10 +185,10 @@ impl Layer<'_> {
             rotate(head, position, config.rope_theta);
         }
 
-        let mut cache = self.cache.write()?;
-        let filled = &mut cache[..(position + 1) * 2 * key_size];
-        filled[position * 2 * key_size..].copy_from_slice(&[keys, values].concat());
-        let past = filled.chunks(2 * key_size);
+        let (start, end) = (position * 2 * key_size, (position + 1) * 2 * key_size);
+        self.cache.write_range(start..end)?.copy_from_slice(&[keys, values].concat());
+        let cache = self.cache.read_range(0..end)?;
+        let past = cache.chunks(2 * key_size);
         let mut mixed = vec![0.0; config.hidden_size];
         let heads = queries.chunks(head_size).zip(mixed.chunks_mut(head_size));
         for (head, (query, mixed)) in heads.enumerate() {
