@@ -119,3 +119,24 @@ fn hints_that_are_never_used_give_way_to_tensors_that_are() {
     rig.run(&pass.repeat(20));
     assert_eq!(rig.run(&pass), (0, 0));
 }
+
+#[test]
+fn loading_ahead_ends_when_a_hint_or_another_order_cannot_get_all_its_room() {
+    for hints in [true, false] {
+        let arena = Simulated::arena(64);
+        let first = Rig::new(&arena, 2, 4, 8);
+        let second = first.pager.sibling();
+        let block = |pager: &stowage::pager::Pager, frames| {
+            pager.track(Buffer::<u8, _>::zeroed_in(frames * FRAME, &arena).unwrap())
+        };
+        let (held, wanted, long) = (block(&second, 2), block(&second, 3), block(&first.pager, 2));
+        let _guard = held.read().unwrap();
+        // The guard leaves room for the first two steps of this order, and not for `wanted`.
+        first.pager.set_order([first.blocks[0].id(), first.blocks[1].id(), long.id()]).unwrap();
+        match hints {
+            true => wanted.prefetch(),
+            false => second.set_order([wanted.id()]).unwrap(),
+        }
+        assert!((0..100).any(|_| !second.advance().unwrap()));
+    }
+}

@@ -1,6 +1,6 @@
 //! Turns what is wanted into the next load or eviction.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::sync::Arc;
 use core::ops::Range;
 
 use super::{Policy, victims::Need};
@@ -92,7 +92,7 @@ impl Policy {
 
     /// Whether a hinted tensor or a step within the look-ahead has yet to be loaded.
     pub fn is_behind(&mut self) -> bool {
-        self.error.is_none() && (self.first_hint().is_some() || !self.missing_steps().is_empty())
+        self.error.is_none() && (self.first_hint().is_some() || self.missing_step().is_some())
     }
 
     /// The next job towards loading ahead, if there is one and room can be made for it.
@@ -100,12 +100,20 @@ impl Policy {
         if self.error.is_some() {
             return None;
         }
-        let hint = self.first_hint().map(|(extent, stale_at)| (extent, Need::Hint(stale_at)));
-        let steps = self.missing_steps().into_iter().map(|(it, away)| (it, Need::Step(away)));
-        hint.into_iter().chain(steps).find_map(|(extent, need)| match self.fetch(&extent, need) {
+        // What is less urgent must not take the room that has been made so far for what is more
+        // urgent, or the two would evict and load it for ever.
+        if let Some((extent, stale_at)) = self.first_hint() {
+            match self.fetch(&extent, Need::Hint(stale_at)) {
+                Next::Run(job) => return Some(job),
+                _ if self.hints_outrank_steps() => return None,
+                _ => {}
+            }
+        }
+        let (extent, distance) = self.missing_step()?;
+        match self.fetch(&extent, Need::Step(distance)) {
             Next::Run(job) => Some(job),
             Next::Done | Next::Wait => None,
-        })
+        }
     }
 
     pub fn finish(&mut self, job: &Job, succeeded: bool) {
@@ -131,22 +139,21 @@ impl Policy {
         });
     }
 
-    /// The first step of each running order that has yet to be loaded, and in how many steps it is
-    /// needed. The most urgent comes first.
-    fn missing_steps(&mut self) -> Vec<(Extent, u64)> {
+    /// The most urgent step of any running order that has yet to be loaded, and in how many steps it
+    /// is needed.
+    fn missing_step(&mut self) -> Option<(Extent, u64)> {
         let window = self.look_ahead_share() as u64;
         // The orders move while they look at the frames, so they are taken out for that time.
         let mut orders = core::mem::take(&mut self.frames.orders);
         let frames = &self.frames;
         let running = orders.values_mut().filter(|order| !order.is_dormant(frames.clock));
-        let mut steps: Vec<_> = running
+        let step = running
             .filter_map(|order| {
                 order.look_ahead(window, &frames.sources, |it| is_missing(frames, it))
             })
-            .collect();
+            .min_by_key(|&(_, distance)| distance);
         self.frames.orders = orders;
-        steps.sort_unstable_by_key(|&(_, distance)| distance);
-        steps
+        step
     }
 
     /// The next step in starting every load of `extent`.

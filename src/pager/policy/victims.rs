@@ -37,22 +37,22 @@ impl Policy {
             Need::Hint(_) => Some(0),
             Need::Step(distance) => Some(distance),
         };
-        let (mut best, mut horizon) = (None, 0);
+        let running = frames.orders.values().filter(|order| !order.is_dormant(frames.clock));
+        let horizon = running.map(|order| order.steps_ahead()).max().unwrap_or(0);
+        let mut best = None;
         let mut consider = |rank, away, key| best = best.max(Some((rank, away, key)));
 
-        // The first hint is worth more than what was loaded ahead. A long list of hints is not.
-        let has_hinted = || frames.queued(Queue::Hinted).next().is_some();
-        let spares_look_ahead = matches!(need, Need::Hint(_)) && has_hinted();
+        let spares_look_ahead = matches!(need, Need::Hint(_)) && !self.hints_outrank_steps();
         for (&number, order) in &frames.orders {
             let is_dormant = order.is_dormant(frames.clock);
-            horizon = horizon.max(if is_dormant { 0 } else { order.steps_ahead() });
             for queue in [Queue::Due(number), Queue::Kept(number)] {
                 let Some((time, key)) = frames.queued(queue).next_back() else { continue };
                 let steps = order.steps_to(time);
-                let is_near = steps <= order.steps_ahead();
-                if is_dormant || !is_near && queue == Queue::Due(number) && Some(steps) > distance {
+                let is_needed = Some(steps) <= distance || spares_look_ahead && steps <= horizon;
+                let is_far = steps > order.steps_ahead() && queue == Queue::Due(number);
+                if is_dormant || is_far && !is_needed {
                     consider(Rank::Spare, order.uses_to(time, frames.clock), key);
-                } else if Some(steps) > distance && !(is_near && spares_look_ahead) {
+                } else if !is_needed {
                     consider(Rank::Wanted, steps, key);
                 }
             }
@@ -78,6 +78,11 @@ impl Policy {
             }
         }
         best.map(|(_, _, key)| key)
+    }
+
+    /// The first hint is worth more than what was loaded ahead. A long list of hints is not.
+    pub(super) fn hints_outrank_steps(&self) -> bool {
+        self.frames.queued(Queue::Hinted).next().is_none()
     }
 
     /// Moves on the frames whose step has passed, and those that are no longer kept.
