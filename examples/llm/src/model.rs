@@ -1,7 +1,7 @@
 //! A Llama-style model whose weights and key-value cache are under a pager.
 //!
 //! Paging shows in two places only: each tensor is given to `track`, and used through a guard.
-//! The cache and the embedding table are used in ranges. The pager learns the order by itself.
+//! The cache and a token's embedding are used as ranges. The pager learns the order by itself.
 
 use std::{fs, path::Path};
 
@@ -11,14 +11,15 @@ use serde::Deserialize;
 use stowage::{
     Arena, Buffer,
     backends::Swap,
-    pager::{Pager, Tracked},
+    pager::{Pager, Part, Tracked},
     weights::{Safetensors, Weights},
 };
 
 use crate::math::{add, dot, multiply, rms_norm, rotate, silu, softmax, widen};
 
-/// The embedding table is larger than a small budget, so it is scanned in blocks of this many rows.
-const BLOCK_ROWS: usize = 4096;
+/// The embedding table is larger than a small budget, and predicting a token scans all of it. So it
+/// is tracked in parts of this many rows, which load faster than ranges do.
+const BLOCK_ROWS: usize = 2048;
 
 type Matrix = Tracked<Weights<bf16>>;
 
@@ -91,7 +92,7 @@ struct Layer<'a> {
 
 pub struct Model<'a> {
     config: Config,
-    embedding: Matrix,
+    embedding: Vec<Tracked<Part<Weights<bf16>>>>,
     layers: Vec<Layer<'a>>,
     norm: Matrix,
     position: usize,
@@ -117,7 +118,10 @@ impl<'a> Model<'a> {
         let (hidden, inner, keys) =
             (config.hidden_size, config.intermediate_size, config.key_size());
 
-        let embedding = pager.track(view("embed_tokens", &[config.vocab_size, hidden])?);
+        let table = view("embed_tokens", &[config.vocab_size, hidden])?;
+        let (len, block) = (table.len(), BLOCK_ROWS * hidden);
+        let blocks = (0..len).step_by(block).map(|start| start..len.min(start + block));
+        let embedding = pager.track_parts(table, blocks)?;
         let layers = (0..config.num_hidden_layers).map(|layer| {
             let track = |name, dims: &[usize]| {
                 view(&format!("layers.{layer}.{name}"), dims).map(|weights| pager.track(weights))
@@ -148,8 +152,11 @@ impl<'a> Model<'a> {
     pub fn feed(&mut self, token: u32) -> Result<Vec<f32>> {
         let (config, token) = (&self.config, token as usize);
         ensure!(token < config.vocab_size, "the tokenizer does not belong to the model");
-        let row = token * config.hidden_size..(token + 1) * config.hidden_size;
-        let mut x: Vec<_> = self.embedding.read_range(row)?.iter().copied().map(widen).collect();
+        let start = token % BLOCK_ROWS * config.hidden_size;
+        let row =
+            self.embedding[token / BLOCK_ROWS].read_range(start..start + config.hidden_size)?;
+        let mut x: Vec<_> = row.iter().copied().map(widen).collect();
+        drop(row);
 
         for layer in &mut self.layers {
             let attention = layer.attend(&x, self.position, config)?;
@@ -164,10 +171,8 @@ impl<'a> Model<'a> {
     /// The token that is most likely to follow `state`.
     pub fn likeliest(&self, state: &[f32]) -> Result<u32> {
         let mut logits = Vec::with_capacity(self.config.vocab_size);
-        let Config { vocab_size, hidden_size, .. } = self.config;
-        for first in (0..vocab_size).step_by(BLOCK_ROWS) {
-            let block = first * hidden_size..vocab_size.min(first + BLOCK_ROWS) * hidden_size;
-            logits.extend(multiply(&self.embedding.read_range(block)?, state));
+        for block in &self.embedding {
+            logits.extend(multiply(&block.read()?, state));
         }
         let best = (0..).zip(logits).reduce(|best, next| if next.1 > best.1 { next } else { best });
         Ok(best.context("the model has no tokens")?.0)
