@@ -10,6 +10,7 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+#[macro_use]
 mod arena;
 mod bookkeeping;
 mod buffer;
@@ -37,6 +38,7 @@ pub mod backends;
 pub mod check;
 #[cfg(feature = "alloc")]
 pub mod pager;
+pub mod plan;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub mod share;
 pub mod tensor;

@@ -4,7 +4,7 @@
 #![allow(unsafe_code, reason = "allocators hand out raw memory")]
 
 #[macro_use]
-mod raw;
+pub(crate) mod raw;
 #[macro_use]
 mod methods;
 

@@ -6,7 +6,7 @@ use crate::region::Region;
 
 /// What new bytes must hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fill {
+pub(crate) enum Fill {
     Any,
     Zeros,
 }
@@ -18,7 +18,7 @@ impl Fill {
     ///
     /// As [`Region::hand_out`].
     #[inline]
-    pub(super) unsafe fn hand_out(self, region: Region, offset: usize, size: usize) -> NonNull<u8> {
+    pub(crate) unsafe fn hand_out(self, region: Region, offset: usize, size: usize) -> NonNull<u8> {
         if self == Self::Zeros {
             // SAFETY: the caller's contract is the same.
             unsafe { region.zero(offset..offset + size) };
@@ -32,7 +32,7 @@ impl Fill {
 ///
 /// A block is exactly as long as its layout says. Each method leaves the caller's blocks as they
 /// were if it unwinds: a collection that is dropped by the panic frees them with their old layouts.
-pub(super) trait RawAlloc {
+pub(crate) trait RawAlloc {
     /// Whether blocks can come back without being freed one by one.
     fn frees_in_bulk(&self) -> bool {
         false
@@ -106,7 +106,7 @@ pub(super) fn may_stay(block: NonNull<u8>, old: Layout, new: Layout) -> bool {
 
 /// The block for an empty layout.
 #[inline]
-pub(super) fn dangling(layout: Layout) -> NonNull<u8> {
+pub(crate) fn dangling(layout: Layout) -> NonNull<u8> {
     NonNull::new(core::ptr::without_provenance_mut(layout.align())).unwrap_or(NonNull::dangling())
 }
 

@@ -1,0 +1,157 @@
+//! A trace with an offset for each buffer. No `Plan` exists whose live buffers overlap.
+
+use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
+use core::alloc::Layout;
+
+use super::{
+    Replay, Step, Trace,
+    table::{self, OVERLAP, TOO_LARGE},
+    trace::Event,
+};
+use crate::{Allocator, Error, ErrorKind};
+
+/// Where each buffer of a [`Trace`] goes in one block of memory.
+///
+/// A [`Solver`](super::Solver) makes one. Offsets from elsewhere, such as a file, are checked:
+///
+/// ```
+/// use core::alloc::Layout;
+/// use stowage::plan::{Plan, Trace};
+///
+/// let mut trace = Trace::new();
+/// trace.add(0..2, Layout::new::<[u8; 100]>(), "input")?;
+/// trace.add(1..3, Layout::new::<[u8; 50]>(), "output")?;
+/// assert!(Plan::new(trace.clone(), vec![0, 99]).is_err());
+/// assert_eq!(Plan::new(trace, vec![0, 100])?.footprint(), 150);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Plan {
+    trace: Trace,
+    offsets: Vec<usize>,
+    block: Layout,
+    lower_bound: usize,
+}
+
+impl Plan {
+    /// Checks `offsets`, which has one for each of the trace's entries.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidData`] when buffers that are live together overlap, an offset is not
+    /// aligned for its buffer, or there are too many or too few. [`ErrorKind::InvalidInput`] when a
+    /// recording passes the limits of [`Trace::add`], or the footprint is over `isize::MAX`.
+    pub fn new(trace: Trace, offsets: Vec<usize>) -> Result<Self, Error> {
+        let invalid = |cause| Error::new(ErrorKind::InvalidData, table::OPERATION, cause);
+        trace.check_limits(table::OPERATION)?;
+        if offsets.len() != trace.entries().len() {
+            return Err(invalid("there must be one offset for each buffer"));
+        }
+        // Buffers start on multiples of the unit, so rounding their ends up to it adds no overlap.
+        let unit = trace.unit() as usize;
+        let room = |buffer: usize| trace.entries()[buffer].layout.size().next_multiple_of(unit);
+        let mut footprint = 0;
+        for (buffer, offset) in offsets.iter().enumerate() {
+            footprint = offset.checked_add(room(buffer)).ok_or(TOO_LARGE)?.max(footprint);
+        }
+        let align = trace.alignments().max().unwrap_or(1);
+        let block = Layout::from_size_align(footprint, align).map_err(|_| TOO_LARGE)?;
+        let mut placed = trace.entries().iter().zip(&offsets);
+        if placed.any(|(entry, offset)| !offset.is_multiple_of(entry.layout.align())) {
+            return Err(invalid("an offset is not a multiple of its buffer's alignment"));
+        }
+
+        // The end of each live buffer, by its start.
+        let mut live = BTreeMap::new();
+        let (mut live_bytes, mut lower_bound) = (0, 0);
+        for event in trace.events() {
+            let (start, size) = (offsets[event.buffer], room(event.buffer));
+            if event.allocates {
+                if live.range(..start + size).next_back().is_some_and(|(_, &end)| end > start) {
+                    return Err(OVERLAP);
+                }
+                live.insert(start, start + size);
+                live_bytes += size;
+                lower_bound = live_bytes.max(lower_bound);
+            } else {
+                live.remove(&start);
+                live_bytes -= size;
+            }
+        }
+        Ok(Self { trace, offsets, block, lower_bound })
+    }
+
+    /// The buffers.
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    /// The offset of each of the trace's entries, from the start of a block that is aligned for
+    /// all of them.
+    pub fn offsets(&self) -> &[usize] {
+        &self.offsets
+    }
+
+    /// The bytes that the plan needs. Here and in [`lower_bound`](Self::lower_bound), sizes are
+    /// rounded up to the smallest alignment in the trace.
+    pub fn footprint(&self) -> usize {
+        self.block.size()
+    }
+
+    /// The most bytes that are live at once. No plan is smaller, and some traces have none as small.
+    pub fn lower_bound(&self) -> usize {
+        self.lower_bound
+    }
+
+    /// Makes an allocator that follows the plan, in one block from `memory`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfSpace`] when `memory` refuses the block.
+    pub fn replay<A: Allocator>(&self, memory: A) -> Result<Replay<'static, A>, Error> {
+        Replay::of_plan(self, memory)
+    }
+
+    /// Writes the plan as a Rust expression of the type [`Table`](super::Table), for a build script
+    /// to save and firmware to `include!`. The compiler checks the table again.
+    ///
+    /// # Errors
+    ///
+    /// When the plan has more steps than a table may.
+    pub fn to_rust(&self) -> Result<String, Error> {
+        let steps = self.steps();
+        table::check_length(steps.len())?;
+        let steps: String = steps.iter().map(|step| format!("        {step:?},\n")).collect();
+        let align = self.block.align();
+        Ok(format!(
+            "{{
+    use ::stowage::plan::{{Step, Table}};
+    const STEPS: &[Step] = &[\n{steps}    ];
+    #[allow(long_running_const_eval)]
+    const TABLE: Table<'static> = match Table::new(STEPS, {align}) {{
+        Ok(table) => table,
+        Err(_) => panic!(\"the plan is damaged, or too large for this target\"),
+    }};
+    TABLE
+}}\n"
+        ))
+    }
+
+    /// The layout of a block that holds the plan.
+    pub(super) fn block(&self) -> Layout {
+        self.block
+    }
+
+    /// The calls of a pass, in the order in which [`new`](Self::new) has checked them.
+    pub(super) fn steps(&self) -> Vec<Step> {
+        let step = |event: Event| {
+            let offset = self.offsets[event.buffer];
+            if event.allocates {
+                Step::allocate(offset, self.trace.entries()[event.buffer].layout.size())
+            } else {
+                Step::free(offset)
+            }
+        };
+        self.trace.events().into_iter().map(step).collect()
+    }
+}

@@ -1,0 +1,311 @@
+//! The allocator that follows a plan.
+//!
+//! It is sound whatever its caller does, because of one invariant: **while a pass is on the plan,
+//! its live blocks are exactly those of the steps done so far.** Each step allocates bytes that no
+//! such block has, since the steps were checked. A call that is not the next step takes the pass
+//! off the plan, and no planned byte is handed out again until the next pass. That begins with an
+//! exclusive borrow, so no block of an earlier pass can still be in use.
+#![allow(unsafe_code, reason = "hands out raw memory")]
+
+use core::{alloc::Layout, cell::Cell, fmt, ptr::NonNull};
+
+use super::{Step, Table, forward, script::Script};
+use crate::{
+    Allocator, Error, ErrorKind,
+    arena::raw::{Fill, RawAlloc, dangling},
+    region::Region,
+    unwind::contain,
+};
+
+/// The position of a pass that has left the plan. No step is there, so no call matches.
+const OFF_PLAN: usize = usize::MAX;
+
+/// An allocator that hands out planned offsets from one block of `A`, and sends the requests that
+/// the plan does not have to `F`.
+///
+/// A pass stays on the plan while it allocates and frees in the planned order, and asks for no more
+/// than the planned sizes. After any other call the rest of the pass uses the fallback. Without
+/// one, those requests fail. The next [`pass`](Self::pass) is on the plan again.
+///
+/// ```
+/// use core::mem::MaybeUninit;
+/// use stowage::{Buffer, Bump, backends::Slice, plan::{Replay, Step, Table}};
+///
+/// let steps = [Step::allocate(0, 400), Step::allocate(400, 40), Step::free(0), Step::free(400)];
+/// let mut memory = [MaybeUninit::uninit(); 443];
+/// let mut replay = Replay::new(Table::new(&steps, 4)?, Bump::new(Slice::new(&mut memory))?)?;
+/// for len in [100, 60] {
+///     let pass = replay.pass();
+///     let input = Buffer::<f32, _>::zeroed_in(len, pass)?;
+///     let _output = Buffer::<f32, _>::zeroed_in(10, pass)?;
+///     drop(input);
+/// }
+/// assert!(Buffer::<f32, _>::zeroed_in(101, replay.pass()).is_err());
+/// assert_eq!((replay.stats().passes, replay.stats().refused), (3, 1));
+/// # Ok::<(), stowage::Error>(())
+/// ```
+pub struct Replay<'a, A: Allocator, F = A> {
+    /// The index of the next step, or [`OFF_PLAN`].
+    position: Cell<usize>,
+    script: Script<'a>,
+    block: OwnedBlock<A>,
+    fallback: Option<F>,
+    stats: Cell<Stats>,
+}
+
+/// How well the passes of a [`Replay`] have kept to the plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The passes that have begun.
+    pub passes: u64,
+    /// The passes that left the plan.
+    pub strayed: u64,
+    /// The allocations and resizes that were served outside the plan.
+    pub unplanned: u64,
+    /// Those that failed, because there is no fallback or it refused.
+    pub refused: u64,
+}
+
+impl<'a, A: Allocator> Replay<'a, A> {
+    /// Takes a block of the table's [`layout`](Table::layout) from `memory`. To use a whole store,
+    /// pass a [`Bump`](crate::Bump) over it.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfSpace`] when `memory` refuses the block.
+    pub fn new(table: Table<'a>, memory: A) -> Result<Self, Error> {
+        Self::of_script(Script::of_table(table), memory)
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(super) fn of_plan(plan: &super::Plan, memory: A) -> Result<Self, Error> {
+        Self::of_script(Script::of_plan(plan), memory)
+    }
+
+    fn of_script(script: Script<'a>, memory: A) -> Result<Self, Error> {
+        let block = OwnedBlock::new(script.block(), memory)?;
+        Ok(Self { position: Cell::new(0), script, block, fallback: None, stats: Cell::default() })
+    }
+}
+
+impl<'a, A: Allocator, F: Allocator> Replay<'a, A, F> {
+    /// Sends the requests that the plan does not have to `fallback`. It is for a new replay: like
+    /// dropping one, it ends the life of any block.
+    pub fn with_fallback<G: Allocator>(mut self, fallback: G) -> Replay<'a, A, G> {
+        self.rewind();
+        let Self { position, script, block, stats, .. } = self;
+        Replay { position, script, block, fallback: Some(fallback), stats }
+    }
+
+    /// Begins a pass at the plan's first step, and returns the allocator for it.
+    ///
+    /// The borrow shows that no collection of an earlier pass is left. As at a
+    /// [`Bump::reset`](crate::Bump::reset), all raw and leaked blocks become invalid. Those in the
+    /// plan are reused, and those in the fallback stay allocated there.
+    #[inline]
+    pub fn pass(&mut self) -> &Self {
+        self.rewind();
+        self.stats.get_mut().passes += 1;
+        self
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Stats {
+        self.stats.get()
+    }
+
+    #[inline]
+    fn rewind(&mut self) {
+        self.position.set(0);
+        self.block.region.poison(0..self.block.region.len());
+    }
+
+    fn count(&self, counter: fn(&mut Stats) -> &mut u64) {
+        let mut stats = self.stats.get();
+        *counter(&mut stats) += 1;
+        self.stats.set(stats);
+    }
+
+    fn leave_plan(&self) {
+        if self.position.replace(OFF_PLAN) != OFF_PLAN {
+            self.count(|stats| &mut stats.strayed);
+        }
+    }
+
+    /// Accounts for the fallback's answer. A refusal changes no block, so the plan still holds.
+    fn unplanned(&self, block: Option<NonNull<u8>>) -> Option<NonNull<u8>> {
+        if block.is_some() {
+            self.leave_plan();
+            self.count(|stats| &mut stats.unplanned);
+        } else {
+            self.count(|stats| &mut stats.refused);
+        }
+        block
+    }
+
+    /// The offset that the step at `position` allocates, if it suits `layout`.
+    #[inline]
+    fn planned_offset(&self, position: usize, layout: Layout) -> Option<usize> {
+        let step = self.script.get(position)?;
+        let address = self.block.region.address().wrapping_add(step.offset());
+        let fits = layout.size().max(1) <= step.room() && address & (layout.align() - 1) == 0;
+        fits.then_some(step.offset())
+    }
+
+    /// The fallback, if a live block is its own. Empty blocks never are.
+    fn fallback_of(&self, block: NonNull<u8>, layout: Layout) -> Option<&F> {
+        let is_outside = self.block.region.offset(block.as_ptr()) >= self.block.region.len();
+        self.fallback.as_ref().filter(|_| is_outside && layout.size() != 0)
+    }
+
+    #[cold]
+    fn alloc_unplanned(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+        self.unplanned(match layout.size() {
+            0 => Some(dangling(layout)),
+            _ => self.fallback.as_ref().and_then(|to| forward::alloc(to, layout, fill)),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As [`RawAlloc::free`].
+    #[cold]
+    unsafe fn free_unplanned(&self, block: NonNull<u8>, layout: Layout) {
+        self.leave_plan();
+        if let Some(fallback) = self.fallback_of(block, layout) {
+            // SAFETY: the block came from the fallback, with this layout.
+            unsafe { fallback.deallocate(block, layout) };
+        } else if layout.size() != 0 {
+            self.block.region.take_back(block, layout.size());
+        }
+    }
+
+    /// Whether the next two steps move `block` to a buffer that suits `new`.
+    fn plans_move(&self, block: NonNull<u8>, new: Layout) -> bool {
+        let (position, offset) = (self.position.get(), self.block.region.offset(block.as_ptr()));
+        self.planned_offset(position, new).is_some()
+            && self.script.get(position + 1) == Some(Step::free(offset))
+    }
+}
+
+impl<A: Allocator, F: Allocator> RawAlloc for Replay<'_, A, F> {
+    #[inline]
+    fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+        let position = self.position.get();
+        let Some(offset) = self.planned_offset(position, layout) else {
+            return self.alloc_unplanned(layout, fill);
+        };
+        self.position.set(position + 1);
+        // SAFETY: the step's bytes lie in the block, and by the invariant no live block has them.
+        Some(unsafe { fill.hand_out(self.block.region, offset, layout.size()) })
+    }
+
+    #[inline]
+    unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
+        let (position, offset) = (self.position.get(), self.block.region.offset(block.as_ptr()));
+        // On the plan every live block has an address of its own, so this is the planned block.
+        if self.script.get(position) == Some(Step::free(offset)) {
+            self.position.set(position + 1);
+            self.block.region.take_back(block, layout.size());
+        } else {
+            // SAFETY: the caller's contract is the same.
+            unsafe { self.free_unplanned(block, layout) };
+        }
+    }
+
+    /// It takes no step, and may be given empty layouts too.
+    unsafe fn resize_in_place(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> bool {
+        let (region, position) = (self.block.region, self.position.get());
+        let offset = region.offset(block.as_ptr());
+        if new.size() <= old.size() {
+            if new.size() < old.size() {
+                region.poison(offset + new.size()..offset + old.size());
+            }
+            return true;
+        }
+        if position == OFF_PLAN || new.size() > self.script.room(offset, position) {
+            return false;
+        }
+        // SAFETY: the pass is on the plan, so the block is a step's, and owns all that step's room.
+        unsafe { fill.hand_out(region, offset + old.size(), new.size() - old.size()) };
+        true
+    }
+
+    #[inline(never)]
+    unsafe fn resize(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> Option<NonNull<u8>> {
+        if let Some(fallback) = self.fallback_of(block, old) {
+            if new.size() != 0 {
+                // SAFETY: the block came from the fallback, with the layout `old`.
+                let resized =
+                    unsafe { forward::resize(fallback, block, (old, new), old.size(), fill) };
+                return self.unplanned(resized);
+            }
+        } else if block.addr().get() & (new.align() - 1) == 0
+            && !(forward::is_move(old, new) && self.plans_move(block, new))
+            // SAFETY: the block is live, is aligned for `new`, and is not the fallback's.
+            && unsafe { self.resize_in_place(block, old, new, fill) }
+        {
+            // The caller's pointer may reach only its old bytes, so make one from the whole block.
+            return Some(match new.size() {
+                0 => block,
+                // SAFETY: a block that is neither empty nor the fallback's lies in the region.
+                _ => unsafe { self.block.region.at_address(block.addr().get()) },
+            });
+        }
+        let moved = self.alloc(new, fill)?;
+        // SAFETY: both blocks are live, so they are distinct, and both hold this many bytes.
+        unsafe { block.copy_to_nonoverlapping(moved, old.size().min(new.size())) };
+        // SAFETY: the caller gives the old block up. If a panic in the fallback unwound from here,
+        // the caller would free it a second time.
+        contain(|| unsafe { self.free(block, old) });
+        Some(moved)
+    }
+}
+
+impl_allocator!([A: crate::Allocator, F: crate::Allocator] Replay<'_, A, F>, |self| self);
+
+impl<A: Allocator, F> fmt::Debug for Replay<'_, A, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Replay").field(&self.stats.get()).finish()
+    }
+}
+
+/// The block that holds the planned buffers. It is freed when dropped.
+struct OwnedBlock<A: Allocator> {
+    region: Region,
+    layout: Layout,
+    memory: A,
+}
+
+impl<A: Allocator> OwnedBlock<A> {
+    fn new(layout: Layout, memory: A) -> Result<Self, Error> {
+        let start = forward::alloc(&memory, layout, Fill::Any).ok_or(Error::new(
+            ErrorKind::OutOfSpace,
+            "replay a plan",
+            "the allocator refused a block of the plan's footprint; an arena's last_error says why",
+        ))?;
+        let region = Region::new(NonNull::slice_from_raw_parts(start, layout.size()));
+        Ok(Self { region, layout, memory })
+    }
+}
+
+impl<A: Allocator> Drop for OwnedBlock<A> {
+    fn drop(&mut self) {
+        self.region.unpoison(0..self.region.len());
+        // SAFETY: the region is the block that `memory` gave for this layout.
+        unsafe { self.memory.deallocate(self.region.pointer(0), self.layout) };
+    }
+}

@@ -1,0 +1,66 @@
+//! The steps that a replay follows: borrowed from a table, or made from a plan and owned.
+//!
+//! Either way they have been checked, and they never change.
+
+#[cfg(feature = "alloc")]
+use alloc::{borrow::Cow, vec::Vec};
+use core::alloc::Layout;
+
+use super::{Step, Table};
+
+pub(super) struct Script<'a> {
+    #[cfg(feature = "alloc")]
+    steps: Cow<'a, [Step]>,
+    #[cfg(not(feature = "alloc"))]
+    steps: &'a [Step],
+    /// The positions of the allocations, sorted by offset and then by position. A table has none.
+    #[cfg(feature = "alloc")]
+    by_offset: Vec<usize>,
+    block: Layout,
+}
+
+impl<'a> Script<'a> {
+    pub(super) fn of_table(table: Table<'a>) -> Self {
+        Self {
+            #[cfg(feature = "alloc")]
+            steps: Cow::Borrowed(table.steps()),
+            #[cfg(not(feature = "alloc"))]
+            steps: table.steps(),
+            #[cfg(feature = "alloc")]
+            by_offset: Vec::new(),
+            block: table.layout(),
+        }
+    }
+
+    #[cfg(feature = "alloc")]
+    pub(super) fn of_plan(plan: &super::Plan) -> Self {
+        let steps = plan.steps();
+        let mut by_offset: Vec<_> = (0..steps.len()).filter(|&at| steps[at].room() != 0).collect();
+        by_offset.sort_unstable_by_key(|&at| (steps[at].offset(), at));
+        Self { steps: Cow::Owned(steps), by_offset, block: plan.block() }
+    }
+
+    /// The layout of a block that holds every step's bytes.
+    pub(super) fn block(&self) -> Layout {
+        self.block
+    }
+
+    #[inline]
+    pub(super) fn get(&self, position: usize) -> Option<Step> {
+        self.steps.get(position).copied()
+    }
+
+    /// The room of the block that is live at `offset` when the steps before `position` are done.
+    /// That is the room of the latest allocation there.
+    pub(super) fn room(&self, offset: usize, position: usize) -> usize {
+        let allocates_it = |step: &&Step| step.offset() == offset && step.room() != 0;
+        #[cfg(feature = "alloc")]
+        if !self.by_offset.is_empty() {
+            let is_earlier = |&at: &usize| (self.steps[at].offset(), at) < (offset, position);
+            let earlier = &self.by_offset[..self.by_offset.partition_point(is_earlier)];
+            let latest = earlier.last().map(|&at| &self.steps[at]);
+            return latest.filter(allocates_it).map_or(0, |step| step.room());
+        }
+        self.steps.iter().take(position).rfind(allocates_it).map_or(0, |step| step.room())
+    }
+}

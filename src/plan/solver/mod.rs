@@ -1,0 +1,199 @@
+//! Turns a trace into offsets: a [greedy] plan first, then a [search] for lower ones.
+//!
+//! All arithmetic is on integers of fixed width, effort is counted in steps, and chance comes from
+//! a fixed seed. So a trace has the same plan on every machine. Replay does not trust the result:
+//! [`Plan`] checks it like any other list of offsets.
+
+mod board;
+mod greedy;
+mod problem;
+mod search;
+mod taste;
+mod waiting;
+
+use alloc::vec::Vec;
+
+use self::{
+    problem::{Item, Problem},
+    search::{Outcome, Search},
+    taste::Random,
+};
+use super::{Plan, Trace};
+use crate::{Error, ErrorKind};
+
+const OPERATION: &str = "plan a trace";
+
+/// What the greedy passes prefer: a long life, a large area, a large size.
+const MERITS: [fn(&Item) -> u128; 3] = [
+    |item| (item.span().len() as u128) << 64 | u128::from(item.size),
+    |item| item.span().len() as u128 * u128::from(item.size),
+    |item| u128::from(item.size) << 64 | item.span().len() as u128,
+];
+
+/// The dead ends that the shortest attempts are allowed.
+const PATIENCE: u64 = 100;
+
+/// Finds the offsets at which a [`Trace`] takes the least memory.
+///
+/// It stops at the lower bound, on proving that no plan is smaller, or when its effort is spent.
+/// The result is the same on every machine, and for every order of the trace's buffers.
+///
+/// ```
+/// use core::alloc::Layout;
+/// use stowage::{ErrorKind, plan::{Solver, Trace}};
+///
+/// let mut trace = Trace::new();
+/// for layer in 0..100 {
+///     trace.add(layer..layer + 2, Layout::new::<[u8; 4096]>(), "")?;
+/// }
+/// let plan = Solver::new().effort(1000).solve(&trace)?;
+/// assert_eq!((plan.footprint(), plan.lower_bound()), (8192, 8192));
+///
+/// let too_small = Solver::new().capacity(8000).solve(&trace);
+/// assert_eq!(too_small.unwrap_err().kind(), ErrorKind::OutOfSpace);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Solver {
+    effort: u32,
+    capacity: Option<usize>,
+}
+
+impl Default for Solver {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Solver {
+    /// Makes a solver with an effort of 100 and no capacity.
+    pub const fn new() -> Self {
+        Self { effort: 100, capacity: None }
+    }
+
+    /// Sets how long the search may go on, in percent of the default. With 0 the plan is a greedy
+    /// one. More effort never gives a larger footprint.
+    #[must_use]
+    pub const fn effort(self, percent: u32) -> Self {
+        Self { effort: percent, ..self }
+    }
+
+    /// Stops at the first plan whose footprint is at most `bytes`, and fails if none is found.
+    #[must_use]
+    pub const fn capacity(self, bytes: usize) -> Self {
+        Self { capacity: Some(bytes), ..self }
+    }
+
+    /// Plans `trace`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfSpace`] when no plan within the capacity was found.
+    /// [`ErrorKind::InvalidInput`] when a recording passes the limits of [`Trace::add`], or the
+    /// footprint is over `isize::MAX`.
+    pub fn solve(&self, trace: &Trace) -> Result<Plan, Error> {
+        let offsets = self.offsets(trace)?.into_iter();
+        // The plan refuses an offset that was too large for this machine.
+        let offsets = offsets.map(|offset| usize::try_from(offset).unwrap_or(usize::MAX));
+        Plan::new(trace.clone(), offsets.collect())
+    }
+
+    /// The offset of each entry, in bytes.
+    pub(super) fn offsets(&self, trace: &Trace) -> Result<Vec<u64>, Error> {
+        trace.check_limits(OPERATION)?;
+        let problem = Problem::new(trace);
+        let capacity = self.capacity.map(|bytes| bytes as u64 / problem.unit);
+        let mut progress = Progress {
+            least: problem.lower_bound(),
+            height: u64::MAX,
+            offsets: Vec::new(),
+            capacity,
+        };
+        for merit in MERITS {
+            if progress.is_open() {
+                progress.offer(&problem, greedy::place(&problem, merit));
+            }
+        }
+
+        let (mut search, mut random) =
+            (Search::new(&problem, self.steps(&problem)), Random::default());
+        let mut attempts = 0;
+        while progress.is_open() && search.has_steps() {
+            let height = progress.next_height(attempts);
+            attempts += 1;
+            match search.attempt(height, PATIENCE * luby(attempts), &mut random) {
+                Outcome::Found(offsets) => progress.offer(&problem, offsets),
+                Outcome::Impossible => progress.least = height + 1,
+                Outcome::GaveUp => {}
+            }
+        }
+
+        let cause = match capacity {
+            Some(capacity) if capacity < problem.lower_bound() => {
+                "more bytes are live at the peak than the capacity holds"
+            }
+            Some(capacity) if capacity < progress.least => "no plan fits the capacity",
+            Some(capacity) if capacity < progress.height => {
+                "no plan within the capacity was found; raise the effort or the capacity"
+            }
+            _ => return Ok(problem.in_bytes(&progress.offsets, trace.entries().len())),
+        };
+        Err(Error::new(ErrorKind::OutOfSpace, OPERATION, cause))
+    }
+
+    /// The steps that the search may take. Small traces get fewer, because they have few plans, and
+    /// large ones more, because one attempt takes longer.
+    fn steps(&self, problem: &Problem) -> u64 {
+        let items = problem.items.len() as u64;
+        u64::from(self.effort) * ((20_000 * items).min(2_500_000) + 100 * items)
+    }
+}
+
+/// What is known so far, in units.
+struct Progress {
+    /// No plan is lower.
+    least: u64,
+    /// That of the best plan.
+    height: u64,
+    offsets: Vec<u64>,
+    capacity: Option<u64>,
+}
+
+impl Progress {
+    /// Whether a better plan is wanted, and may exist.
+    fn is_open(&self) -> bool {
+        let wanted = self.capacity.unwrap_or(self.least);
+        self.least <= wanted && wanted < self.height
+    }
+
+    fn offer(&mut self, problem: &Problem, offsets: Vec<u64>) {
+        let height = problem.height(&offsets);
+        if height < self.height {
+            (self.height, self.offsets) = (height, offsets);
+        }
+    }
+
+    /// The height for an attempt to aim at. The lowest is not always the hardest, since having no
+    /// room to waste exposes bad choices early. So bold and modest aims take turns.
+    fn next_height(&self, attempt: u64) -> u64 {
+        let most = self.capacity.unwrap_or(self.height - 1);
+        let gap = most - self.least;
+        match attempt % 5 {
+            0 => self.least,
+            1 => most - gap / 2,
+            2 => most - gap / 4,
+            3 => most - gap / 16,
+            _ if self.capacity.is_some() => most,
+            _ => most - gap / 8 * 7,
+        }
+    }
+}
+
+/// Term `index` of 1, 1, 2, 1, 1, 2, 4, 1, …, counted from 1. It is Luby's schedule for restarts,
+/// which gives short and long attempts equal shares of the time.
+fn luby(mut index: u64) -> u64 {
+    while !(index + 1).is_power_of_two() {
+        index -= (1 << index.ilog2()) - 1;
+    }
+    index.div_ceil(2)
+}

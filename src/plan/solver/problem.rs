@@ -1,0 +1,116 @@
+//! A trace, reduced to what decides a plan.
+//!
+//! Time becomes *sections*: the moments just before a run of frees, when a set of buffers is at its
+//! largest. Two buffers are live together exactly if they share a section. Sizes, alignments and
+//! offsets are counted in units of the trace's smallest alignment.
+
+use alloc::{vec, vec::Vec};
+use core::ops::Range;
+
+use crate::plan::Trace;
+
+/// A buffer that takes room.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Item {
+    start: u32,
+    end: u32,
+    pub(super) size: u64,
+    align: u64,
+}
+
+impl Item {
+    /// The sections in which it is live.
+    #[inline]
+    pub(super) fn span(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// Its lowest offset on a floor of this height.
+    #[inline]
+    pub(super) fn resting_on(&self, floor: u64) -> u64 {
+        (floor + (self.align - 1)) & !(self.align - 1)
+    }
+}
+
+pub(super) struct Problem {
+    /// Sorted, so that nothing depends on the order of the trace's entries.
+    pub(super) items: Vec<Item>,
+    /// For each item, the index of its entry.
+    buffers: Vec<usize>,
+    /// For each section, and for the end, the first item that starts there or later.
+    first_item: Vec<usize>,
+    /// For each section, the sum of the live sizes.
+    pub(super) load: Vec<u64>,
+    /// For each section, and for the end, the items that are live both in it and in the one before.
+    pub(super) crossing: Vec<u32>,
+    /// The bytes in a unit.
+    pub(super) unit: u64,
+}
+
+impl Problem {
+    /// The trace must be within its limits, which keep every sum here from overflowing.
+    pub(super) fn new(trace: &Trace) -> Self {
+        let (entries, unit) = (trace.entries(), trace.unit());
+        let mut by_buffer = vec![Item::default(); entries.len()];
+        let (mut load, mut crossing) = (Vec::new(), vec![0]);
+        let (mut live_units, mut live_items, mut rising) = (0, 0, false);
+        for event in trace.events() {
+            let (item, layout) = (&mut by_buffer[event.buffer], entries[event.buffer].layout);
+            if event.allocates {
+                item.start = load.len() as u32;
+                item.size = (layout.size() as u64).div_ceil(unit);
+                item.align = layout.align() as u64 / unit;
+                (live_units, live_items) = (live_units + item.size, live_items + 1);
+            } else {
+                if rising {
+                    load.push(live_units);
+                    crossing.push(0);
+                }
+                item.end = load.len() as u32;
+                (live_units, live_items) = (live_units - item.size, live_items - 1);
+                crossing[load.len()] = live_items;
+            }
+            rising = event.allocates;
+        }
+
+        let mut buffers: Vec<_> = (0..entries.len()).filter(|&i| by_buffer[i].size != 0).collect();
+        buffers.sort_by_key(|&i| {
+            let entry = &entries[i];
+            (by_buffer[i], entry.lifetime.start, entry.lifetime.end, entry.layout.size())
+        });
+        let items: Vec<_> = buffers.iter().map(|&buffer| by_buffer[buffer]).collect();
+        let first_item = (0..=load.len())
+            .map(|section| items.partition_point(|item| item.span().start < section))
+            .collect();
+        Self { items, buffers, first_item, load, crossing, unit }
+    }
+
+    pub(super) fn sections(&self) -> usize {
+        self.load.len()
+    }
+
+    /// The items that start in these sections.
+    #[inline]
+    pub(super) fn starting_in(&self, sections: &Range<usize>) -> Range<usize> {
+        self.first_item[sections.start]..self.first_item[sections.end]
+    }
+
+    /// The peak of the live units, which no plan can be below.
+    pub(super) fn lower_bound(&self) -> u64 {
+        self.load.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The units that the items take at these offsets.
+    pub(super) fn height(&self, offsets: &[u64]) -> u64 {
+        self.items.iter().zip(offsets).map(|(item, offset)| offset + item.size).max().unwrap_or(0)
+    }
+
+    /// Turns the items' offsets in units into those of a trace's `entries` buffers in bytes.
+    pub(super) fn in_bytes(&self, offsets: &[u64], entries: usize) -> Vec<u64> {
+        let mut bytes = vec![0; entries];
+        for (&buffer, offset) in self.buffers.iter().zip(offsets) {
+            bytes[buffer] = offset * self.unit;
+        }
+        bytes
+    }
+}

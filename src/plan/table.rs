@@ -1,0 +1,159 @@
+//! A plan as a list of calls, which needs no heap and can be checked by the compiler.
+
+use core::{alloc::Layout, fmt};
+
+use crate::{Error, ErrorKind};
+
+pub(super) const OPERATION: &str = "check a plan";
+pub(super) const OVERLAP: Error =
+    Error::new(ErrorKind::InvalidData, OPERATION, "two buffers that are live together overlap");
+pub(super) const TOO_LARGE: Error =
+    Error::invalid_input(OPERATION, "the footprint is over isize::MAX bytes");
+
+/// Checking without a heap takes quadratic time at worst, so the length has a limit.
+const MAX_STEPS: usize = 1 << 16;
+
+/// One call of a planned pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Step {
+    offset: usize,
+    /// It is 0 in a free, so that no allocation fits one.
+    room: usize,
+}
+
+impl Step {
+    /// Allocates up to `size` bytes at `offset`. A size of 0 counts as 1, since blocks are told
+    /// apart by their addresses.
+    #[inline]
+    pub const fn allocate(offset: usize, size: usize) -> Self {
+        Self { offset, room: if size == 0 { 1 } else { size } }
+    }
+
+    /// Frees the block at `offset`.
+    #[inline]
+    pub const fn free(offset: usize) -> Self {
+        Self { offset, room: 0 }
+    }
+
+    #[inline]
+    pub(super) fn offset(self) -> usize {
+        self.offset
+    }
+
+    /// The bytes that it allocates, or 0 if it frees.
+    #[inline]
+    pub(super) fn room(self) -> usize {
+        self.room
+    }
+}
+
+/// Prints the call that makes the step, which `Plan::to_rust` relies on.
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.room {
+            0 => write!(f, "Step::free({})", self.offset),
+            room => write!(f, "Step::allocate({}, {room})", self.offset),
+        }
+    }
+}
+
+/// The steps of a pass, checked so that no two live blocks overlap. A [`Replay`](super::Replay)
+/// follows it.
+///
+/// In a `const`, the compiler does the checking, and only the steps take flash. `Plan::to_rust`
+/// writes such a table.
+///
+/// ```
+/// use stowage::plan::{Step, Table};
+///
+/// const STEPS: &[Step] =
+///     &[Step::allocate(0, 64), Step::allocate(64, 32), Step::free(0), Step::free(64)];
+/// const TABLE: Table = match Table::new(STEPS, 4) {
+///     Ok(table) => table,
+///     Err(_) => panic!("the plan is damaged"),
+/// };
+/// assert_eq!(TABLE.layout().size(), 96);
+/// assert!(Table::new(&[Step::allocate(0, 64), Step::allocate(60, 32)], 4).is_err());
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Table<'a> {
+    steps: &'a [Step],
+    block: Layout,
+}
+
+impl<'a> Table<'a> {
+    /// Checks `steps`, whose offsets count from the start of a block that is aligned to `align`.
+    /// A block need not be freed. The time taken is the sum of the blocks' lifetimes in steps.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidData`] when live blocks overlap, or a step frees what is not live.
+    /// [`ErrorKind::InvalidInput`] when there are over 65,536 steps, `align` is not a power of two,
+    /// or the footprint is over `isize::MAX`.
+    pub const fn new(steps: &'a [Step], align: usize) -> Result<Self, Error> {
+        if let Err(error) = check_length(steps.len()) {
+            return Err(error);
+        }
+        if !align.is_power_of_two() {
+            return Err(Error::invalid_input(OPERATION, "the alignment is not a power of two"));
+        }
+        let (mut footprint, mut frees, mut freed_blocks) = (0, 0, 0);
+        let mut rest = steps;
+        while let [step, later @ ..] = rest {
+            rest = later;
+            if step.room == 0 {
+                frees += 1;
+                continue;
+            }
+            let Some(end) = step.offset.checked_add(step.room) else { return Err(TOO_LARGE) };
+            if end > footprint {
+                footprint = end;
+            }
+            match is_freed(step.offset, end, later) {
+                Ok(freed) => freed_blocks += freed as usize,
+                Err(error) => return Err(error),
+            }
+        }
+        if frees != freed_blocks {
+            let cause = "a step frees an offset at which no block is live";
+            return Err(Error::new(ErrorKind::InvalidData, OPERATION, cause));
+        }
+        match Layout::from_size_align(footprint, align) {
+            Ok(block) => Ok(Self { steps, block }),
+            Err(_) => Err(TOO_LARGE),
+        }
+    }
+
+    /// The size and alignment of the block that a replay takes.
+    pub const fn layout(&self) -> Layout {
+        self.block
+    }
+
+    pub(super) fn steps(&self) -> &'a [Step] {
+        self.steps
+    }
+}
+
+pub(super) const fn check_length(steps: usize) -> Result<(), Error> {
+    if steps > MAX_STEPS {
+        let cause = "a table holds at most 65,536 steps; replay a longer pass from its Plan";
+        return Err(Error::invalid_input(OPERATION, cause));
+    }
+    Ok(())
+}
+
+/// Whether one of the `later` steps frees the block at `start..end`. Fails if one allocates any of
+/// its bytes before that.
+const fn is_freed(start: usize, end: usize, mut later: &[Step]) -> Result<bool, Error> {
+    while let [step, rest @ ..] = later {
+        if step.room == 0 {
+            if step.offset == start {
+                return Ok(true);
+            }
+        } else if step.offset < end && start < step.offset.saturating_add(step.room) {
+            return Err(OVERLAP);
+        }
+        later = rest;
+    }
+    Ok(false)
+}

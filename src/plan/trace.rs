@@ -1,0 +1,164 @@
+//! The buffers of one pass, as plain data.
+
+use alloc::{string::String, vec::Vec};
+use core::{alloc::Layout, ops::Range};
+
+use crate::Error;
+
+/// The most buffers that can be planned.
+const MAX_BUFFERS: usize = 1 << 20;
+
+/// The buffers of one pass, each with its size, alignment and lifetime.
+///
+/// A [`Recorder`](super::Recorder) makes one from a run, and [`add`](Self::add) from lifetimes that
+/// a compiler knows. Time has no unit: only the order of events counts. At one time, frees come
+/// before allocations, and events of the same kind come in the order in which their buffers were
+/// added. So a buffer that ends at 5 can share its bytes with one that starts at 5.
+///
+/// ```
+/// use core::alloc::Layout;
+/// use stowage::plan::{Solver, Trace};
+///
+/// let mut trace = Trace::new();
+/// trace.add(0..2, Layout::new::<[f32; 300]>(), "input")?;
+/// trace.add(1..3, Layout::new::<[f32; 100]>(), "hidden")?;
+/// trace.add(2..4, Layout::new::<[f32; 200]>(), "output")?;
+/// assert_eq!(Solver::new().solve(&trace)?.footprint(), 1600);
+/// # Ok::<(), stowage::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Trace {
+    entries: Vec<Entry>,
+    /// The sizes and alignments of all entries, added up. No offset in any plan is larger.
+    total: u64,
+}
+
+/// One buffer of a [`Trace`].
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub(super) lifetime: Range<u64>,
+    pub(super) layout: Layout,
+    pub(super) label: String,
+    /// Where the buffer was from one resize to the next. Empty unless it was recorded.
+    pub(super) extents: Vec<Extent>,
+}
+
+/// The addresses that a recorded buffer had for a time.
+#[derive(Clone, Debug)]
+pub(super) struct Extent {
+    pub(super) time: Range<u64>,
+    pub(super) address: usize,
+    pub(super) size: usize,
+}
+
+/// Events sort in the order that [`Trace`] documents.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Event {
+    time: u64,
+    pub(super) allocates: bool,
+    /// The index of the entry.
+    pub(super) buffer: usize,
+}
+
+impl Trace {
+    /// Makes an empty trace.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a buffer that is live from `lifetime.start` up to, but not including, `lifetime.end`.
+    /// The label appears in pictures, and may be empty. A buffer of size 0 takes no room.
+    ///
+    /// # Errors
+    ///
+    /// When the lifetime is empty, the trace has 2<sup>20</sup> buffers already, or its sizes and
+    /// alignments would add up to 2<sup>63</sup> bytes. The trace is then unchanged.
+    pub fn add(&mut self, lifetime: Range<u64>, layout: Layout, label: &str) -> Result<(), Error> {
+        const OPERATION: &str = "add a buffer";
+        if lifetime.is_empty() {
+            return Err(Error::invalid_input(OPERATION, "it must end later than it starts"));
+        }
+        let total = self.total.saturating_add(most_room(layout));
+        check_limits(OPERATION, self.entries.len() + 1, total)?;
+        self.total = total;
+        self.entries.push(Entry { lifetime, layout, label: label.into(), extents: Vec::new() });
+        Ok(())
+    }
+
+    /// The buffers, in the order in which they were added or allocated.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Takes a recorder's entries. They may pass the limits, which planning then reports.
+    pub(super) fn recorded(entries: Vec<Entry>) -> Self {
+        let total = entries.iter().map(|entry| most_room(entry.layout));
+        Self { total: total.fold(0, u64::saturating_add), entries }
+    }
+
+    pub(super) fn check_limits(&self, operation: &'static str) -> Result<(), Error> {
+        check_limits(operation, self.entries.len(), self.total)
+    }
+
+    /// The alignments of the buffers that take room.
+    pub(super) fn alignments(&self) -> impl Iterator<Item = usize> {
+        let layouts = self.entries.iter().map(|entry| entry.layout);
+        layouts.filter(|layout| layout.size() != 0).map(|layout| layout.align())
+    }
+
+    /// The smallest alignment. Every offset is a multiple of it, so sizes may be rounded up to it.
+    pub(super) fn unit(&self) -> u64 {
+        self.alignments().min().unwrap_or(1) as u64
+    }
+
+    /// The allocations and frees of the buffers that take room, in order.
+    pub(super) fn events(&self) -> Vec<Event> {
+        let mut events = Vec::with_capacity(2 * self.entries.len());
+        for (buffer, entry) in self.entries.iter().enumerate() {
+            if entry.layout.size() != 0 {
+                events.push(Event { time: entry.lifetime.start, allocates: true, buffer });
+                events.push(Event { time: entry.lifetime.end, allocates: false, buffer });
+            }
+        }
+        events.sort_unstable();
+        events
+    }
+}
+
+impl Entry {
+    /// When the buffer is live. A recorder counts one tick for each call.
+    pub fn lifetime(&self) -> Range<u64> {
+        self.lifetime.clone()
+    }
+
+    /// The room that a plan gives it: the largest size and alignment that it had.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Its label, which may be empty.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// Each size that it had, after the time at which it got that size.
+    pub fn sizes(&self) -> impl Iterator<Item = (u64, usize)> {
+        let by_hand = self.extents.is_empty().then_some((self.lifetime.start, self.layout.size()));
+        self.extents.iter().map(|extent| (extent.time.start, extent.size)).chain(by_hand)
+    }
+}
+
+/// The most bytes that a buffer can add to a footprint, padding included.
+fn most_room(layout: Layout) -> u64 {
+    (layout.size() as u64).saturating_add(layout.align() as u64)
+}
+
+fn check_limits(operation: &'static str, buffers: usize, total: u64) -> Result<(), Error> {
+    if buffers > MAX_BUFFERS {
+        Err(Error::invalid_input(operation, "a trace holds at most 1,048,576 buffers"))
+    } else if total >= 1 << 63 {
+        Err(Error::invalid_input(operation, "the sizes overflow: they add up to 2^63 or more"))
+    } else {
+        Ok(())
+    }
+}
