@@ -159,9 +159,12 @@ impl<'a> Picture<'a> {
                 (self.x(time.start), self.y(offset + size), FILLS[colour % FILLS.len()]);
             let (width, height) = (self.x(time.end) - x, self.y(offset) - y);
             write!(f, r#"<rect x="{x:.3}" y="{y:.3}" width="{width:.3}" height="{height:.3}""#)?;
-            // Outlines would turn a crowd of thin rectangles black.
-            let outline = if width.min(height) < 2.0 { r#" stroke="none""# } else { "" };
-            write!(f, r#" fill="{fill}"{outline}><title>"#)?;
+            // A thin rectangle is outlined in its own colour. Dark outlines would turn a crowd of
+            // them black, and with none they would be too faint to see.
+            if width.min(height) < 2.0 {
+                write!(f, r#" stroke="{fill}""#)?;
+            }
+            write!(f, r#" fill="{fill}"><title>"#)?;
             if !label.is_empty() {
                 writeln!(f, "{}", Text(label))?;
             }

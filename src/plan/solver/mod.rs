@@ -102,7 +102,8 @@ impl Solver {
     pub(super) fn offsets(&self, trace: &Trace) -> Result<Vec<u64>, Error> {
         trace.check_limits(OPERATION)?;
         let problem = Problem::new(trace);
-        let capacity = self.capacity.map(|bytes| bytes as u64 / problem.unit);
+        // Every plan is below `u64::MAX`, which stands for having none yet.
+        let capacity = self.capacity.map(|bytes| (bytes as u64 / problem.unit).min(u64::MAX - 1));
         let mut progress = Progress {
             least: problem.lower_bound(),
             height: u64::MAX,

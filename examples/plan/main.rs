@@ -1,0 +1,153 @@
+//! Plans the buffers of a CSV file, or records, plans and replays a small network.
+
+mod network;
+mod sheet;
+mod unplanned;
+
+use std::{fs, path::PathBuf, process::ExitCode, str::FromStr, time::Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use lexopt::prelude::*;
+use sheet::Sheet;
+use stowage::{
+    LocalArena,
+    backends::Heap,
+    plan::{Plan, Planner, Solver},
+};
+
+const USAGE: &str = "\
+Usage: plan [TRACE.csv] [OPTIONS]
+
+Plans the buffers of TRACE.csv, which has the columns id,lower,upper,size and may have alignment.
+With no file, it records, plans and replays a small network.
+
+Options:
+  --output FILE      Write the buffers as CSV, with an offset column
+  --svg FILE         Draw the plan
+  --arena-svg FILE   Draw the same buffers in an ordinary arena
+  --align BYTES      Align every buffer of the file at least so [default: 1]
+  --capacity BYTES   Stop at the first plan that fits, and fail if none is found
+  --effort PERCENT   How long to search [default: 100]
+  -h, --help         Print this";
+
+#[derive(Default)]
+struct Options {
+    trace: Option<PathBuf>,
+    output: Option<PathBuf>,
+    svg: Option<PathBuf>,
+    arena_svg: Option<PathBuf>,
+    align: Option<usize>,
+    solver: Solver,
+}
+
+fn main() -> ExitCode {
+    run().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<()> {
+    let options = parse_options()?;
+    let (sheet, plan) = match &options.trace {
+        Some(path) => plan_file(path, &options).with_context(|| path.display().to_string())?,
+        None => plan_network(options.solver).map(|plan| (Sheet::of(plan.trace()), plan))?,
+    };
+
+    let bound = plan.lower_bound();
+    let print = |name, bytes: usize| {
+        let ratio = if bound == 0 { 1.0 } else { bytes as f64 / bound as f64 };
+        println!("{name:<12}{bytes:>14} bytes  {ratio:.3}");
+    };
+    print("lower bound", bound);
+    print("footprint", plan.footprint());
+    let arena = unplanned::on_arena(plan.trace(), bound);
+    match &arena {
+        Ok((span, _)) => print("arena", *span),
+        Err(error) => println!("arena       cannot run this trace: {error:#}"),
+    }
+
+    let save = |path: &PathBuf, bytes: &[u8]| {
+        fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+    };
+    if let Some(path) = &options.output {
+        let mut text = Vec::new();
+        sheet.write(plan.offsets(), &mut text)?;
+        save(path, &text)?;
+    }
+    if let Some(path) = &options.svg {
+        save(path, plan.to_svg().as_bytes())?;
+    }
+    if let Some(path) = &options.arena_svg {
+        save(path, arena.context("cannot draw the arena")?.1.to_svg().as_bytes())?;
+    }
+    Ok(())
+}
+
+fn plan_file(path: &PathBuf, options: &Options) -> Result<(Sheet, Plan)> {
+    let sheet = Sheet::parse(&fs::read(path)?, options.align.unwrap_or(1))?;
+    if sheet.had_offsets {
+        eprintln!("note: the file's own offset column is ignored, and every buffer is placed anew");
+    }
+    let start = Instant::now();
+    let plan = options.solver.solve(&sheet.trace)?;
+    println!("planned {} buffers in {:.1?}", plan.offsets().len(), start.elapsed());
+    Ok((sheet, plan))
+}
+
+/// The first pass is recorded. The others follow its plan, also the one with a smaller input.
+fn plan_network(solver: Solver) -> Result<Plan> {
+    let arena = LocalArena::new(Heap::new(16 << 20)?)?;
+    let mut planner = Planner::with_solver(&arena, solver);
+    let mut results = Vec::new();
+    for side in [48, 48, 32] {
+        results.push(network::forward(side, planner.pass()?)?);
+    }
+    ensure!(results[0] == results[1], "the replayed pass gave another result");
+
+    let (plan, stats) = (planner.plan().context("nothing was recorded")?, planner.stats());
+    let buffers = plan.offsets().len();
+    println!("recorded {buffers} buffers, and replayed {} passes", stats.passes);
+    ensure!(stats.strayed == 0, "{} of them left the plan", stats.strayed);
+    Ok(plan.clone())
+}
+
+fn parse_options() -> Result<Options> {
+    let mut options = Options::default();
+    let mut parser = lexopt::Parser::from_env();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Value(path) if options.trace.is_none() => options.trace = Some(path.into()),
+            Long("output") => options.output = Some(parser.value()?.into()),
+            Long("svg") => options.svg = Some(parser.value()?.into()),
+            Long("arena-svg") => options.arena_svg = Some(parser.value()?.into()),
+            Long("align") => options.align = Some(number(&mut parser, "--align")?),
+            Long("capacity") => {
+                options.solver = options.solver.capacity(number(&mut parser, "--capacity")?);
+            }
+            Long("effort") => {
+                options.solver = options.solver.effort(number(&mut parser, "--effort")?);
+            }
+            Short('h') | Long("help") => {
+                println!("{USAGE}");
+                std::process::exit(0);
+            }
+            _ => bail!("{}\n\n{USAGE}", argument.unexpected()),
+        }
+    }
+    if let Some(align) = options.align {
+        ensure!(align.is_power_of_two(), "--align takes a power of two, not {align}");
+        ensure!(
+            options.trace.is_some(),
+            "--align needs a file; the network aligns its own buffers"
+        );
+    }
+    Ok(options)
+}
+
+fn number<T: FromStr>(parser: &mut lexopt::Parser, option: &str) -> Result<T> {
+    let text = parser.value()?.string()?;
+    text.parse()
+        .ok()
+        .with_context(|| format!("{option} takes a whole number in range, not {text:?}"))
+}

@@ -1,0 +1,57 @@
+//! What a recorder writes down.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use stowage::{
+    Box, Buffer, Vec,
+    allocator_api2::alloc::Global,
+    plan::{Entry, Recorder},
+};
+
+use crate::{arena, layout};
+
+#[test]
+fn sizes_alignments_lifetimes_and_resizes_are_recorded() {
+    let recorder = Recorder::new(arena());
+    let mut list = Vec::<u16, _>::with_capacity_in(10, &recorder);
+    let image = Buffer::<u8, _>::zeroed_aligned_in(100, 64, &recorder).unwrap();
+    list.reserve_exact(50);
+    list.shrink_to(40);
+    drop(image);
+    list.shrink_to(20);
+
+    let describe = |entry: &Entry| (entry.lifetime(), entry.layout(), entry.sizes().collect());
+    let entries: std::vec::Vec<_> = recorder.trace().entries().iter().map(describe).collect();
+    let expected = [
+        (0..6, layout(100, 2), vec![(0, 20), (2, 100), (3, 80)]),
+        (1..4, layout(100, 64), vec![(1, 100)]),
+        (5..7, layout(40, 2), vec![(5, 40)]),
+    ];
+    assert_eq!(entries, expected);
+}
+
+#[test]
+fn empty_blocks_are_told_apart_and_refused_ones_are_left_out() {
+    let recorder = Recorder::new(arena());
+    let [first, second] = [0, 0].map(|len| Buffer::<u8, _>::zeroed_in(len, &recorder).unwrap());
+    assert!(Buffer::<u8, _>::zeroed_in(8 << 20, &recorder).is_err());
+    drop((second, first));
+    let lifetimes: std::vec::Vec<_> =
+        recorder.trace().entries().iter().map(Entry::lifetime).collect();
+    assert_eq!(lifetimes, [0..3, 1..2]);
+}
+
+#[test]
+fn scopes_nest_and_end_with_a_panic_too() {
+    let recorder = Recorder::new(Global);
+    let allocate = || drop(Box::new_in(7, &recorder));
+    recorder.scope("encoder", || {
+        recorder.scope(3, allocate);
+        let fails = || recorder.scope("lost", || resume_unwind(std::boxed::Box::new(())));
+        assert!(catch_unwind(AssertUnwindSafe(fails)).is_err());
+        allocate();
+    });
+    allocate();
+    let trace = recorder.trace();
+    assert!(trace.entries().iter().map(Entry::label).eq(["encoder/3", "encoder", ""]));
+}

@@ -1,0 +1,212 @@
+//! Replay on the plan, off it, and back.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arbitrary::Unstructured;
+use fastrand::Rng;
+use stowage::{
+    Allocator, Box, Buffer, Bump, ErrorKind, Vec,
+    allocator_api2::alloc::Global,
+    backends::Heap,
+    plan::{Planner, Solver, Stats},
+};
+
+use crate::{arena, harness, solved};
+
+fn bytes<A: Allocator>(len: usize, allocator: A) -> Buffer<u8, A> {
+    Buffer::zeroed_in(len, allocator).unwrap()
+}
+
+/// Passes, passes that strayed, unplanned requests and refused ones.
+fn counts(stats: Stats) -> [u64; 4] {
+    [stats.passes, stats.strayed, stats.unplanned, stats.refused]
+}
+
+/// Four layers of `len` bytes, which check that their inputs are intact.
+fn layers(len: usize, allocator: &impl Allocator) {
+    let mut input = bytes(len, allocator);
+    for layer in 1..4 {
+        let mut output = bytes(len, allocator);
+        assert!(output.iter().all(|&byte| byte == 0));
+        output.fill(layer);
+        assert!(input.iter().all(|&byte| byte == layer - 1));
+        input = output;
+    }
+}
+
+/// A planner that has recorded `layers` of 1,000 bytes.
+fn planner_of_layers<A: Allocator + Clone>(allocator: A) -> Planner<A> {
+    let mut planner = Planner::new(allocator);
+    layers(1000, planner.pass().unwrap());
+    planner
+}
+
+#[test]
+fn straying_passes_keep_the_allocator_contract_and_the_next_pass_rejoins() {
+    let (mut rng, mut input, mut strayed) = (Rng::with_seed(1), [0; 1024], 0);
+    for _ in 0..60 {
+        rng.fill(&mut input);
+        strayed += harness::run(Unstructured::new(&input)).unwrap();
+    }
+    assert!(strayed > 100, "only {strayed} passes strayed");
+}
+
+#[test]
+fn blocks_are_at_their_planned_offsets_in_one_block_of_a_store() {
+    let plan = solved(Solver::new(), &[(0..2, 100, 4), (1..4, 256, 256), (2..3, 60, 4)]);
+    let store = Bump::new(Heap::new(4096).unwrap()).unwrap();
+    let mut replay = plan.replay(&store).unwrap();
+    let pass = replay.pass();
+    let first = Buffer::<u32, _>::zeroed_in(25, pass).unwrap();
+    let base = first.as_ptr().addr() - plan.offsets()[0];
+    let second = Buffer::<u8, _>::zeroed_aligned_in(256, 256, pass).unwrap();
+    drop(first);
+    let third = Buffer::<u32, _>::zeroed_in(15, pass).unwrap();
+    assert_eq!([second.as_ptr().addr() - base, third.as_ptr().addr() - base], plan.offsets()[1..]);
+    assert_eq!(store.stats().live, plan.footprint());
+}
+
+#[test]
+fn shorter_inputs_stay_on_the_plan() {
+    let mut planner = planner_of_layers(Global);
+    for len in [1000, 999, 1, 0] {
+        layers(len, planner.pass().unwrap());
+    }
+    assert_eq!(counts(planner.stats()), [4, 0, 0, 0]);
+    assert_eq!(planner.plan().unwrap().footprint(), 2000);
+}
+
+#[test]
+fn a_longer_input_uses_the_fallback_for_one_pass() {
+    let arena = arena();
+    let mut planner = planner_of_layers(&arena);
+    layers(1001, planner.pass().unwrap());
+    layers(1000, planner.pass().unwrap());
+    assert_eq!(counts(planner.stats()), [2, 1, 4, 0]);
+    drop(planner);
+    assert_eq!(arena.stats().live, 0);
+}
+
+#[test]
+fn a_block_that_is_kept_too_long_is_not_handed_out_again() {
+    let mut planner = planner_of_layers(Global);
+    let pass = planner.pass().unwrap();
+    let mut kept = [bytes(1000, pass), bytes(1000, pass)];
+    kept.iter_mut().for_each(|block| block.fill(7));
+    layers(1000, pass);
+    assert!(kept.iter().all(|block| block.iter().all(|&byte| byte == 7)));
+    assert_eq!(counts(pass.stats()), [1, 1, 4, 0]);
+}
+
+#[test]
+fn the_pass_after_a_leak_is_on_the_plan() {
+    let arena = arena();
+    let mut planner = planner_of_layers(&arena);
+    let pass = planner.pass().unwrap();
+    let leaked = Box::leak(Box::new_in([7_u8; 1000], pass));
+    layers(1000, pass);
+    assert_eq!(*leaked, [7; 1000]);
+    let after_leak = planner.stats();
+    layers(1000, planner.pass().unwrap());
+    assert_eq!(counts(planner.stats()), [2, 1, after_leak.unplanned, 0]);
+}
+
+#[test]
+fn the_pass_after_a_panic_is_on_the_plan() {
+    let mut planner = planner_of_layers(Global);
+    let pass = planner.pass().unwrap();
+    let cut_short = AssertUnwindSafe(|| {
+        let (_input, _output) = (bytes(1000, pass), bytes(1000, pass));
+        std::panic::resume_unwind(std::boxed::Box::new("a layer failed"));
+    });
+    assert!(catch_unwind(cut_short).is_err());
+    layers(1000, planner.pass().unwrap());
+    assert_eq!(counts(planner.stats()), [2, 1, 0, 0]);
+}
+
+#[test]
+fn without_a_fallback_a_request_fails_and_the_pass_goes_on() {
+    let mut replay = solved(Solver::new(), &[(0..1, 100, 1)]).replay(Global).unwrap();
+    let pass = replay.pass();
+    assert_eq!(Buffer::<u8, _>::zeroed_in(101, pass).unwrap_err().kind(), ErrorKind::OutOfSpace);
+    let mut list = Vec::<u8, _>::with_capacity_in(10, pass);
+    list.push(7);
+    assert!(list.try_reserve_exact(100).is_err() && list.try_reserve_exact(99).is_ok());
+    assert_eq!((list[0], counts(pass.stats())), (7, [1, 0, 0, 2]));
+}
+
+#[test]
+fn the_fallback_can_be_another_allocator() {
+    let (fast, slow) = (arena(), arena());
+    let plan = solved(Solver::new(), &[(0..1, 100, 1)]);
+    let mut replay = plan.replay(&fast).unwrap().with_fallback(&slow);
+    let pass = replay.pass();
+    let (planned, extra) = (bytes(100, pass), bytes(100, pass));
+    assert!(fast.contains(planned.as_ptr()) && slow.contains(extra.as_ptr()));
+}
+
+#[test]
+fn growing_collections_of_both_trait_versions_stay_on_the_plan_with_fewer_items() {
+    let mut planner = Planner::new(Global);
+    for len in [1000, 1000, 30] {
+        let pass = planner.pass().unwrap();
+        let (mut list, mut map) =
+            (Vec::new_in(pass), hashbrown::HashMap::with_capacity_in(len, pass));
+        for item in 0..len as u32 {
+            list.push(item);
+            map.insert(item, item);
+        }
+        assert!(list.iter().zip(0..).all(|(item, index)| *item == index && map[item] == index));
+    }
+    assert_eq!(counts(planner.stats()), [2, 0, 0, 0]);
+}
+
+#[test]
+fn a_block_that_shrinks_to_a_fraction_gives_up_its_room() {
+    let mut planner = Planner::new(Global);
+    for _ in 0..2 {
+        let pass = planner.pass().unwrap();
+        let results = [1, 2, 3, 4].map(|layer| {
+            let mut result = Vec::with_capacity_in(10_000, pass);
+            result.extend([layer; 10]);
+            result.shrink_to_fit();
+            result
+        });
+        assert!(results.iter().zip(1_u8..).all(|(result, layer)| result[..] == [layer; 10]));
+    }
+    assert_eq!((planner.plan().unwrap().footprint(), planner.stats().strayed), (10_040, 0));
+}
+
+#[test]
+fn a_pass_that_allocates_nothing_is_not_the_recorded_one() {
+    let mut planner = Planner::new(Global);
+    planner.pass().unwrap();
+    assert!(planner.pass().unwrap().plan().is_none());
+    layers(1000, &planner);
+    assert_eq!(planner.pass().unwrap().plan().unwrap().offsets().len(), 4);
+}
+
+#[test]
+fn a_planner_whose_plan_does_not_fit_says_so_and_records_again() {
+    let mut planner = Planner::with_solver(Global, Solver::new().capacity(1500));
+    layers(1000, planner.pass().unwrap());
+    assert_eq!(planner.pass().unwrap_err().kind(), ErrorKind::OutOfSpace);
+    layers(700, planner.pass().unwrap());
+    assert_eq!(planner.pass().unwrap().plan().unwrap().footprint(), 1400);
+}
+
+#[test]
+fn a_block_that_the_memory_refuses_is_an_error() {
+    let plan = solved(Solver::new(), &[(0..1, 8 << 20, 1)]);
+    assert_eq!(plan.replay(arena()).unwrap_err().kind(), ErrorKind::OutOfSpace);
+}
+
+#[test]
+fn a_planner_moves_to_another_thread() {
+    let mut planner = planner_of_layers(Global);
+    let on_thread = std::thread::spawn(move || {
+        layers(1000, planner.pass().unwrap());
+        planner.stats()
+    });
+    assert_eq!(counts(on_thread.join().unwrap()), [1, 0, 0, 0]);
+}

@@ -1,0 +1,93 @@
+//! The example's CSV, as people save it.
+
+use stowage::plan::Solver;
+
+use crate::{sheet::Sheet, trace_of};
+
+const CLEAN: &str = "id,lower,upper,size\na,0,2,300\nb,1,3,100\n";
+const PLANNED: &str = "id,lower,upper,size,offset\na,0,2,300,0\nb,1,3,100,300\n";
+
+fn write(sheet: &Sheet) -> String {
+    let mut output = Vec::new();
+    sheet.write(Solver::new().solve(&sheet.trace).unwrap().offsets(), &mut output).unwrap();
+    String::from_utf8(output).unwrap()
+}
+
+fn planned(file: impl AsRef<[u8]>) -> String {
+    write(&Sheet::parse(file.as_ref(), 1).unwrap())
+}
+
+fn error(file: &str) -> String {
+    format!("{:#}", Sheet::parse(file.as_bytes(), 1).err().unwrap())
+}
+
+#[test]
+fn every_way_to_save_a_file_gives_the_same_plan() {
+    for file in [
+        CLEAN,
+        CLEAN.trim_end(),
+        &CLEAN.replace('\n', "\r\n"),
+        &CLEAN.replace('\n', "\r"),
+        &CLEAN.replace('\n', ",\n"),
+        &CLEAN.replace(',', ";"),
+        &CLEAN.replace(',', "\t"),
+        &CLEAN.replace(',', " , "),
+        "\u{feff}\"Size\",UPPER,Id,lower\r\n300,2,\"a\",0\r\n100,3,b,1\r\n",
+        "\n,,,\nid,lower,upper,size\n\na,0,2,300\n  \n,,,\nb,1,3,100\n\n",
+    ] {
+        assert_eq!(planned(file), PLANNED, "{file:?}");
+    }
+    let marked = format!("\u{feff}{CLEAN}");
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_eq!(planned(marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>()), PLANNED);
+    }
+}
+
+#[test]
+fn a_planned_file_can_be_planned_again() {
+    let sheet = Sheet::parse(PLANNED.replace("300\n", "7\n").as_bytes(), 1).unwrap();
+    assert!(sheet.had_offsets);
+    assert_eq!(write(&sheet), PLANNED);
+    let of_trace = write(&Sheet::of(&trace_of(&[(0..2, 300, 4), (1..3, 100, 64)])));
+    assert_eq!(planned(&of_trace), of_trace);
+}
+
+#[test]
+fn other_columns_are_kept_and_alignments_are_obeyed() {
+    let file = "note,id,lower,upper,size,Alignment\n\"x, y\",a,0,2,60,64\n,b,1,3,50,64\n";
+    let expected =
+        "id,lower,upper,size,note,alignment,offset\na,0,2,60,\"x, y\",64,0\nb,1,3,50,,64,64\n";
+    assert_eq!(planned(file), expected);
+    assert!(write(&Sheet::parse(CLEAN.as_bytes(), 256).unwrap()).ends_with("100,512\n"));
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line() {
+    for (row, cause) in [
+        ("c,5,4,1", "upper (4) must be after lower (5)"),
+        ("c,5,5,1", "must be after"),
+        ("c,-1,4,1", "lower is \"-1\""),
+        ("c,0,4,1e6", "size is \"1e6\""),
+        ("c,0,,1", "upper is missing"),
+        ("c,0,4", "fewer fields"),
+        ("c,0,4,1,024", "\"024\" is in a column with no name"),
+        ("c,0,4,18446744073709551616", "overflows"),
+        ("c,0,4,18446744073709551615", "overflows"),
+        ("c,0,4,9223372036854775800", "overflow"),
+        ("a,0,4,1", "also in row 2"),
+        (",0,4,1", "id is missing"),
+    ] {
+        for newline in ["\n", "\r\n", "\r"] {
+            let message = error(&format!("{CLEAN}\n{row}\n").replace('\n', newline));
+            assert!(message.starts_with("row 5: ") && message.contains(cause), "{message}");
+        }
+    }
+    assert!(error("id,lower,upper,size,alignment\na,0,1,1,3").contains("row 2: alignment 3"));
+}
+
+#[test]
+fn a_bad_header_is_an_error() {
+    assert!(error("").contains("empty"));
+    assert!(error("a,0,2,300\n").contains("row 1: no column is named id"));
+    assert!(error("id,lower,upper,size,SIZE\n").contains("two columns are named size"));
+}

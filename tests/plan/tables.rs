@@ -1,0 +1,79 @@
+//! Plans from outside are checked before use.
+
+use fastrand::Rng;
+use stowage::{
+    ErrorKind,
+    plan::{Plan, Solver, Step, Table},
+};
+
+use crate::{Row, collide, harness::steps_of, layout, trace_of};
+
+#[test]
+fn plans_and_tables_accept_exactly_the_offsets_that_do_not_collide() {
+    let (mut rng, mut accepted) = (Rng::with_seed(1), 0);
+    for _ in 0..2000 {
+        let mut row = || {
+            let start = rng.u64(..6);
+            ((start..start + rng.u64(1..4), rng.usize(..5), 1), rng.usize(..10))
+        };
+        let (rows, offsets): (Vec<Row>, Vec<_>) = (0..5).map(|_| row()).unzip();
+        let collides = |a: usize, b: usize| collide((&rows[a], offsets[a]), (&rows[b], offsets[b]));
+        let is_valid = (0..5).all(|a| (0..a).all(|b| !collides(a, b)));
+        let trace = trace_of(&rows);
+        assert_eq!(
+            Table::new(&steps_of(&trace, &offsets), 1).is_ok(),
+            is_valid,
+            "{rows:?} {offsets:?}"
+        );
+        assert_eq!(Plan::new(trace, offsets).is_ok(), is_valid, "{rows:?}");
+        accepted += u32::from(is_valid);
+    }
+    assert!((200..1800).contains(&accepted));
+}
+
+#[test]
+fn a_plan_refuses_offsets_that_are_missing_misaligned_or_too_large() {
+    let cause = |offsets| Plan::new(trace_of(&[(0..1, 8, 8)]), offsets).unwrap_err().to_string();
+    assert!(cause(vec![]).contains("one offset for each"));
+    assert!(cause(vec![0, 8]).contains("one offset for each"));
+    assert!(cause(vec![4]).contains("alignment"));
+    assert!(cause(vec![usize::MAX - 7]).contains("isize::MAX"));
+    assert!(cause(vec![isize::MAX as usize - 7]).contains("isize::MAX"));
+}
+
+#[test]
+fn a_table_refuses_what_replay_could_not_follow() {
+    let cause = |steps: &[Step], align| Table::new(steps, align).unwrap_err().to_string();
+    let (allocate, free) = (Step::allocate, Step::free);
+    assert!(cause(&[free(0), allocate(0, 8)], 1).contains("no block is live"));
+    assert!(cause(&[allocate(0, 8), free(4)], 1).contains("no block is live"));
+    assert!(cause(&[allocate(0, 8), free(0), free(0)], 1).contains("no block is live"));
+    assert!(cause(&[allocate(0, 0), allocate(0, 0)], 1).contains("overlap"));
+    assert!(cause(&[allocate(8, 8), allocate(1, usize::MAX)], 1).contains("overlap"));
+    assert!(cause(&[allocate(usize::MAX, 1)], 1).contains("isize::MAX"));
+    assert!(cause(&[allocate(isize::MAX as usize, 1)], 1).contains("isize::MAX"));
+    assert!(cause(&[], 3).contains("power of two"));
+    assert_eq!(Table::new(&[allocate(16, 3)], 8).unwrap().layout(), layout(19, 8));
+}
+
+#[test]
+fn a_table_has_a_limit_on_its_length() {
+    let mut steps = [Step::allocate(0, 1), Step::free(0)].repeat(1 << 15);
+    assert!(Table::new(&steps, 1).is_ok());
+    steps.push(Step::allocate(0, 1));
+    assert_eq!(Table::new(&steps, 1).unwrap_err().kind(), ErrorKind::InvalidInput);
+}
+
+/// `platforms/firmware/planned` compiles and replays such a text.
+#[test]
+fn rust_source_lists_frees_before_allocations_and_otherwise_keeps_the_order() {
+    let trace = trace_of(&[(1..2, 4, 4), (0..1, 8, 4), (0..2, 16, 16)]);
+    let source = Plan::new(trace, vec![16, 16, 0]).unwrap().to_rust().unwrap();
+    let steps: Vec<_> =
+        source.lines().filter_map(|line| line.trim().strip_prefix("Step::")).collect();
+    let expected =
+        "allocate(16, 8), allocate(0, 16), free(16), allocate(16, 4), free(16), free(0),";
+    assert_eq!(steps.join(" "), expected);
+    assert!(source.contains("Table::new(STEPS, 16)"));
+    assert!(Solver::new().solve(&trace_of(&[])).unwrap().to_rust().unwrap().contains("STEPS, 1)"));
+}
