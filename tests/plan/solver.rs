@@ -119,6 +119,16 @@ fn long_traces_with_wide_valleys_improve_on_the_greedy_plan() {
 }
 
 #[test]
+fn parts_that_share_no_buffer_are_solved_one_by_one() {
+    let (mut rng, mut rows) = (Rng::with_seed(8), Vec::new());
+    for start in (0..2500).step_by(100) {
+        let later = |(time, size, align): Row| (start + time.start..start + time.end, size, align);
+        rows.extend(jigsaw(&mut rng, 40, 1000).into_iter().map(later));
+    }
+    assert_eq!(solved(Solver::new().effort(10), &rows).footprint(), 1000);
+}
+
+#[test]
 fn more_effort_is_never_worse() {
     let rows = jigsaw(&mut Rng::with_seed(4), 150, 100_000);
     let footprints =

@@ -7,11 +7,12 @@
 mod board;
 mod greedy;
 mod problem;
+mod route;
 mod search;
 mod taste;
 mod waiting;
 
-use alloc::vec::Vec;
+use alloc::{collections::BinaryHeap, vec, vec::Vec};
 
 use self::{
     problem::{Item, Problem},
@@ -29,9 +30,6 @@ const MERITS: [fn(&Item) -> u128; 3] = [
     |item| item.span().len() as u128 * u128::from(item.size),
     |item| u128::from(item.size) << 64 | item.span().len() as u128,
 ];
-
-/// The dead ends that the shortest attempts are allowed.
-const PATIENCE: u64 = 100;
 
 /// Finds the offsets at which a [`Trace`] takes the least memory.
 ///
@@ -104,27 +102,42 @@ impl Solver {
         let problem = Problem::new(trace);
         // Every plan is below `u64::MAX`, which stands for having none yet.
         let capacity = self.capacity.map(|bytes| (bytes as u64 / problem.unit).min(u64::MAX - 1));
-        let mut progress = Progress {
-            least: problem.lower_bound(),
-            height: u64::MAX,
-            offsets: Vec::new(),
-            capacity,
-        };
-        for merit in MERITS {
-            if progress.is_open() {
-                progress.offer(&problem, greedy::place(&problem, merit));
+        let mut goal = Goal { least: problem.lower_bound(), capacity };
+        let mut bytes = vec![0; trace.entries().len()];
+
+        // The parts that are too high, by their height and their place in `searches`.
+        let (mut too_high, mut searches) = (BinaryHeap::new(), Vec::new());
+        for part in problem.parts() {
+            let mut height = u64::MAX;
+            for merit in MERITS {
+                if goal.is_open(height) {
+                    let offsets = greedy::place(&part, merit);
+                    if part.height(&offsets) < height {
+                        height = part.height(&offsets);
+                        part.write_offsets(&offsets, &mut bytes);
+                    }
+                }
+            }
+            if goal.is_open(height) {
+                too_high.push((height, searches.len()));
+                searches.push(Search::new(part));
             }
         }
 
-        let (mut search, mut random) =
-            (Search::new(&problem, self.steps(&problem)), Random::default());
-        let mut attempts = 0;
-        while progress.is_open() && search.has_steps() {
-            let height = progress.next_height(attempts);
-            attempts += 1;
-            match search.attempt(height, PATIENCE * luby(attempts), &mut random) {
-                Outcome::Found(offsets) => progress.offer(&problem, offsets),
-                Outcome::Impossible => progress.least = height + 1,
+        // Only the highest part decides the footprint, so it gets the next attempt.
+        let (mut steps, mut random) = (self.steps(&problem), Random::default());
+        while let Some(mut highest) = too_high.peek_mut() {
+            let (height, search) = (highest.0, &mut searches[highest.1]);
+            if !goal.is_open(height) || steps < search.least_steps() {
+                break;
+            }
+            let aim = goal.aim(height, search.attempts());
+            match search.attempt(aim, &mut steps, &mut random) {
+                Outcome::Found(offsets) => {
+                    search.problem().write_offsets(&offsets, &mut bytes);
+                    highest.0 = search.problem().height(&offsets);
+                }
+                Outcome::Impossible => goal.least = aim + 1,
                 Outcome::GaveUp => {}
             }
         }
@@ -133,11 +146,11 @@ impl Solver {
             Some(capacity) if capacity < problem.lower_bound() => {
                 "more bytes are live at the peak than the capacity holds"
             }
-            Some(capacity) if capacity < progress.least => "no plan fits the capacity",
-            Some(capacity) if capacity < progress.height => {
+            Some(capacity) if capacity < goal.least => "no plan fits the capacity",
+            Some(capacity) if too_high.peek().is_some_and(|&(height, _)| capacity < height) => {
                 "no plan within the capacity was found; raise the effort or the capacity"
             }
-            _ => return Ok(problem.in_bytes(&progress.offsets, trace.entries().len())),
+            _ => return Ok(bytes),
         };
         Err(Error::new(ErrorKind::OutOfSpace, OPERATION, cause))
     }
@@ -146,38 +159,28 @@ impl Solver {
     /// large ones more, because one attempt takes longer.
     fn steps(&self, problem: &Problem) -> u64 {
         let items = problem.items.len() as u64;
-        u64::from(self.effort) * ((20_000 * items).min(2_500_000) + 100 * items)
+        u64::from(self.effort) * ((20_000 * items).min(4_000_000) + 50 * items)
     }
 }
 
-/// What is known so far, in units.
-struct Progress {
+/// How low a plan should be, in units.
+struct Goal {
     /// No plan is lower.
     least: u64,
-    /// That of the best plan.
-    height: u64,
-    offsets: Vec<u64>,
     capacity: Option<u64>,
 }
 
-impl Progress {
-    /// Whether a better plan is wanted, and may exist.
-    fn is_open(&self) -> bool {
+impl Goal {
+    /// Whether a plan lower than `height` is wanted, and may exist.
+    fn is_open(&self, height: u64) -> bool {
         let wanted = self.capacity.unwrap_or(self.least);
-        self.least <= wanted && wanted < self.height
-    }
-
-    fn offer(&mut self, problem: &Problem, offsets: Vec<u64>) {
-        let height = problem.height(&offsets);
-        if height < self.height {
-            (self.height, self.offsets) = (height, offsets);
-        }
+        self.least <= wanted && wanted < height
     }
 
     /// The height for an attempt to aim at. The lowest is not always the hardest, since having no
     /// room to waste exposes bad choices early. So bold and modest aims take turns.
-    fn next_height(&self, attempt: u64) -> u64 {
-        let most = self.capacity.unwrap_or(self.height - 1);
+    fn aim(&self, height: u64, attempt: u64) -> u64 {
+        let most = self.capacity.unwrap_or(height - 1);
         let gap = most - self.least;
         match attempt % 5 {
             0 => self.least,
@@ -188,13 +191,4 @@ impl Progress {
             _ => most - gap / 8 * 7,
         }
     }
-}
-
-/// Term `index` of 1, 1, 2, 1, 1, 2, 4, 1, …, counted from 1. It is Luby's schedule for restarts,
-/// which gives short and long attempts equal shares of the time.
-fn luby(mut index: u64) -> u64 {
-    while !(index + 1).is_power_of_two() {
-        index -= (1 << index.ilog2()) - 1;
-    }
-    index.div_ceil(2)
 }

@@ -78,11 +78,40 @@ impl Problem {
             let entry = &entries[i];
             (by_buffer[i], entry.lifetime.start, entry.lifetime.end, entry.layout.size())
         });
-        let items: Vec<_> = buffers.iter().map(|&buffer| by_buffer[buffer]).collect();
+        let items = buffers.iter().map(|&buffer| by_buffer[buffer]).collect();
+        Self::of_items(items, buffers, load, crossing, unit)
+    }
+
+    fn of_items(
+        items: Vec<Item>,
+        buffers: Vec<usize>,
+        load: Vec<u64>,
+        crossing: Vec<u32>,
+        unit: u64,
+    ) -> Self {
         let first_item = (0..=load.len())
             .map(|section| items.partition_point(|item| item.span().start < section))
             .collect();
         Self { items, buffers, first_item, load, crossing, unit }
+    }
+
+    /// Cuts the problem wherever no item is live on both sides. Each part can be solved alone.
+    pub(super) fn parts(&self) -> impl Iterator<Item = Self> {
+        let ends = (1..=self.sections()).filter(|&edge| self.crossing[edge] == 0);
+        ends.scan(0, |start, end| Some(self.part(core::mem::replace(start, end)..end)))
+    }
+
+    fn part(&self, sections: Range<usize>) -> Self {
+        let (items, shift) = (self.starting_in(&sections), sections.start as u32);
+        let shifted =
+            |item: &Item| Item { start: item.start - shift, end: item.end - shift, ..*item };
+        Self::of_items(
+            self.items[items.clone()].iter().map(shifted).collect(),
+            self.buffers[items].to_vec(),
+            self.load[sections.clone()].to_vec(),
+            self.crossing[sections.start..=sections.end].to_vec(),
+            self.unit,
+        )
     }
 
     pub(super) fn sections(&self) -> usize {
@@ -105,12 +134,10 @@ impl Problem {
         self.items.iter().zip(offsets).map(|(item, offset)| offset + item.size).max().unwrap_or(0)
     }
 
-    /// Turns the items' offsets in units into those of a trace's `entries` buffers in bytes.
-    pub(super) fn in_bytes(&self, offsets: &[u64], entries: usize) -> Vec<u64> {
-        let mut bytes = vec![0; entries];
+    /// Writes the items' `offsets` into `bytes`, which has a place for each entry of the trace.
+    pub(super) fn write_offsets(&self, offsets: &[u64], bytes: &mut [u64]) {
         for (&buffer, offset) in self.buffers.iter().zip(offsets) {
             bytes[buffer] = offset * self.unit;
         }
-        bytes
     }
 }

@@ -14,9 +14,12 @@ use core::{cmp::Reverse, ops::Range};
 use super::{
     board::{Board, NONE, Valley},
     problem::Problem,
+    route::Route,
     taste::{Random, Taste},
 };
 
+/// The dead ends that the shortest attempts are allowed.
+const PATIENCE: u64 = 100;
 /// The weight of a section without dead ends, and what each dead end adds.
 const WEIGHT: u64 = 256;
 /// Valleys of more sections are split near their middle. Each move looks at its whole valley, so
@@ -41,10 +44,63 @@ enum Verdict {
 }
 
 /// What carries over from one attempt to the next.
-pub(super) struct Search<'a> {
-    problem: &'a Problem,
+pub(super) struct Search {
+    problem: Problem,
     weights: Vec<u64>,
-    steps_left: u64,
+    attempts: u64,
+}
+
+impl Search {
+    pub(super) fn new(problem: Problem) -> Self {
+        Self { weights: vec![WEIGHT; problem.sections()], problem, attempts: 0 }
+    }
+
+    pub(super) fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    pub(super) fn attempts(&self) -> u64 {
+        self.attempts
+    }
+
+    /// The steps that it takes to lay each item down once. With fewer, no attempt can finish.
+    pub(super) fn least_steps(&self) -> u64 {
+        self.problem.items.iter().map(|item| 4 * item.span().len() as u64).sum()
+    }
+
+    /// Looks for a plan of at most `height` units, which is at least the lower bound. It takes what
+    /// it spends from `steps`.
+    pub(super) fn attempt(&mut self, height: u64, steps: &mut u64, random: &mut Random) -> Outcome {
+        // Old dead ends fade, since they may have been due to another height or taste.
+        self.weights.iter_mut().for_each(|weight| *weight -= (*weight - WEIGHT).div_ceil(10));
+        self.attempts += 1;
+        let problem = &self.problem;
+        let mut attempt = Attempt {
+            problem,
+            weights: &mut self.weights,
+            height,
+            taste: Taste::draw(&problem.items, random),
+            board: Board::new(problem),
+            candidates: Vec::new(),
+            changes: vec![(0, 0); problem.sections() + 1],
+        };
+        attempt.board.steps += 20 * (problem.items.len() + problem.sections()) as u64;
+        let solved = attempt.explore(*steps, PATIENCE * luby(self.attempts));
+        *steps = steps.saturating_sub(attempt.board.steps);
+        match solved {
+            Some(true) => Outcome::Found(attempt.board.into_offsets()),
+            Some(false) => Outcome::Impossible,
+            None => Outcome::GaveUp,
+        }
+    }
+}
+
+struct Attempt<'a> {
+    problem: &'a Problem,
+    weights: &'a mut [u64],
+    height: u64,
+    taste: Taste,
+    board: Board<'a>,
     /// The items that can rest in the current valley.
     candidates: Vec<usize>,
     /// For each section of that valley, how the number of live candidates differs from the section
@@ -52,63 +108,25 @@ pub(super) struct Search<'a> {
     changes: Vec<(i64, i64)>,
 }
 
-impl<'a> Search<'a> {
-    pub(super) fn new(problem: &'a Problem, steps: u64) -> Self {
-        // With fewer steps than it takes to lay each item down once, no attempt could finish.
-        let least: u64 = problem.items.iter().map(|item| 4 * item.span().len() as u64).sum();
-        Self {
-            problem,
-            weights: vec![WEIGHT; problem.sections()],
-            steps_left: if steps < least { 0 } else { steps },
-            candidates: Vec::new(),
-            changes: vec![(0, 0); problem.sections() + 1],
-        }
-    }
-
-    pub(super) fn has_steps(&self) -> bool {
-        self.steps_left > 0
-    }
-
-    /// Looks for a plan of at most `height` units, which is at least the lower bound.
-    pub(super) fn attempt(&mut self, height: u64, dead_ends: u64, random: &mut Random) -> Outcome {
-        // Old dead ends fade, since they may have been due to another height or taste.
-        self.weights.iter_mut().for_each(|weight| *weight -= (*weight - WEIGHT).div_ceil(10));
-        let taste = Taste::draw(&self.problem.items, random);
-        let mut board = Board::new(self.problem);
-        board.steps += 20 * (self.problem.items.len() + self.problem.sections()) as u64;
-        let solved = self.explore(&mut board, height, dead_ends, &taste);
-        self.steps_left = self.steps_left.saturating_sub(board.steps);
-        match solved {
-            Some(true) => Outcome::Found(board.into_offsets()),
-            Some(false) => Outcome::Impossible,
-            None => Outcome::GaveUp,
-        }
-    }
-
+impl Attempt<'_> {
     /// Returns whether there is a plan, which is then on the board, or `None` on giving up.
-    fn explore(
-        &mut self,
-        board: &mut Board<'_>,
-        height: u64,
-        mut dead_ends: u64,
-        taste: &Taste,
-    ) -> Option<bool> {
-        let mut route = Route::new(self.hardest_first(height));
-        while board.steps < self.steps_left {
-            let Some(valley) = route.next_valley(board) else { return Some(true) };
-            let (section, blame) = match self.survey(board, &valley, height) {
+    fn explore(&mut self, steps: u64, mut dead_ends: u64) -> Option<bool> {
+        let mut route = Route::new(self.hardest_first());
+        while self.board.steps < steps {
+            let Some(valley) = route.next_valley(&mut self.board) else { return Some(true) };
+            let (section, blame) = match self.survey(&valley) {
                 Verdict::DeadEnd(section) => (section, valley.with_walls()),
                 Verdict::Raise => {
-                    board.raise(&valley);
+                    self.board.raise(&valley);
                     continue;
                 }
-                Verdict::Fill(section) => match self.fill(board, &valley, section, height, taste) {
+                Verdict::Fill(section) => match self.fill(&valley, section) {
                     Ok(()) => continue,
                     Err(span) => (section, span),
                 },
             };
             self.weights[section] += WEIGHT;
-            if !board.back_out(blame) {
+            if !self.board.back_out(blame) {
                 return Some(false);
             }
             dead_ends = dead_ends.checked_sub(1)?;
@@ -118,19 +136,19 @@ impl<'a> Search<'a> {
     }
 
     /// The sections, by their weight over the room that they have to spare.
-    fn hardest_first(&self, height: u64) -> Vec<usize> {
+    fn hardest_first(&self) -> Vec<usize> {
         let mut sections: Vec<_> = (0..self.problem.sections()).collect();
         sections.sort_by_cached_key(|&section| {
             // The added 2% lets weights count among the sections that have nothing to spare.
-            let spare = height - self.problem.load[section] + height / 50 + 1;
+            let spare = self.height - self.problem.load[section] + self.height / 50 + 1;
             Reverse((u128::from(self.weights[section]) << 64) / u128::from(spare))
         });
         sections
     }
 
     /// Finds the valley's candidates, and the section that has the fewest options for its weight.
-    fn survey(&mut self, board: &mut Board<'_>, valley: &Valley, height: u64) -> Verdict {
-        let (smallest, smallest_candidate) = self.gather(board, valley);
+    fn survey(&mut self, valley: &Valley) -> Verdict {
+        let (smallest, smallest_candidate) = self.gather(valley);
         let Range { start, end } = valley.sections;
         let depth =
             if valley.lower_wall() == NONE { NONE } else { valley.lower_wall() - valley.floor };
@@ -144,7 +162,7 @@ impl<'a> Search<'a> {
         for section in start..end {
             candidates += self.changes[section].0;
             within += self.changes[section].1;
-            let spare = height - board.least_height(section);
+            let spare = self.height - self.board.least_height(section);
             // Only items within the valley can use the room below its lower wall.
             let too_deep = depth != NONE && depth > spare + within as u64;
             if too_deep || (candidates == 0 && spare < least_waste) {
@@ -172,7 +190,7 @@ impl<'a> Search<'a> {
 
     /// Fills `candidates` and `changes`. Returns the least that any item within the valley would
     /// rise above its floor, and the least that a candidate would.
-    fn gather(&mut self, board: &mut Board<'_>, valley: &Valley) -> (u64, u64) {
+    fn gather(&mut self, valley: &Valley) -> (u64, u64) {
         let (mut smallest, mut smallest_candidate) = (NONE, NONE);
         self.candidates.clear();
         self.changes[valley.sections.start..=valley.sections.end].fill((0, 0));
@@ -180,99 +198,48 @@ impl<'a> Search<'a> {
         for index in starting.clone() {
             let item = &self.problem.items[index];
             let span = item.span();
-            if !board.is_waiting(index) || span.end > valley.sections.end {
+            if !self.board.is_waiting(index) || span.end > valley.sections.end {
                 continue;
             }
             let rise = item.resting_on(valley.floor) + item.size - valley.floor;
             smallest = smallest.min(rise);
             self.changes[span.start].1 += item.size as i64;
             self.changes[span.end].1 -= item.size as i64;
-            if board.is_candidate(index, valley.floor) {
+            if self.board.is_candidate(index, valley.floor) {
                 smallest_candidate = smallest_candidate.min(rise);
                 self.changes[span.start].0 += 1;
                 self.changes[span.end].0 -= 1;
                 self.candidates.push(index);
             }
         }
-        let visited = starting.len() + 2 * valley.sections.len() + 2 * self.candidates.len();
-        board.steps += visited as u64 + 40;
+        let visited = starting.len() + 2 * valley.sections.len() + 6 * self.candidates.len();
+        self.board.steps += visited as u64 + 40;
         (smallest, smallest_candidate)
     }
 
     /// Places the best candidate that is live in `section`. Fails with its span if the padding for
     /// its alignment is more than one of its sections has to spare.
-    fn fill(
-        &self,
-        board: &mut Board<'_>,
-        valley: &Valley,
-        section: usize,
-        height: u64,
-        taste: &Taste,
-    ) -> Result<(), Range<usize>> {
+    fn fill(&mut self, valley: &Valley, section: usize) -> Result<(), Range<usize>> {
         let candidates = self.candidates.iter().map(|&index| (index, &self.problem.items[index]));
         let (index, item) = candidates
             .filter(|(_, item)| item.span().contains(&section))
-            .max_by_key(|&(index, item)| taste.score(index, item, valley))
+            .inspect(|_| self.board.steps += 8)
+            .max_by_key(|&(index, item)| self.taste.score(index, item, valley))
             .expect("the section was chosen among those with a candidate");
-        board.place(index, valley.floor);
+        self.board.place(index, valley.floor);
         let padded = item.resting_on(valley.floor) != valley.floor;
-        if padded && item.span().any(|section| board.least_height(section) > height) {
+        if padded && item.span().any(|section| self.board.least_height(section) > self.height) {
             return Err(item.span());
         }
         Ok(())
     }
 }
 
-/// The order in which valleys are visited: those that hold up the hardest unfinished section.
-struct Route {
-    hardest_first: Vec<usize>,
-    /// How many of them are known to be finished.
-    finished: usize,
-    /// The way downhill from the hardest section to the latest valley.
-    path: Vec<usize>,
-}
-
-impl Route {
-    fn new(hardest_first: Vec<usize>) -> Self {
-        Self { hardest_first, finished: 0, path: Vec::new() }
+/// Term `index` of 1, 1, 2, 1, 1, 2, 4, 1, …, counted from 1. It is Luby's schedule for restarts,
+/// which gives short and long attempts equal shares of the time.
+fn luby(mut index: u64) -> u64 {
+    while !(index + 1).is_power_of_two() {
+        index -= (1 << index.ilog2()) - 1;
     }
-
-    /// Forgets what moves that were taken back have made untrue.
-    fn start_over(&mut self) {
-        self.finished = 0;
-        self.path.clear();
-    }
-
-    /// Returns `None` when every item is placed.
-    fn next_valley(&mut self, board: &mut Board<'_>) -> Option<Valley> {
-        // Go back up the path past the sections that are no longer below the one before them.
-        while let Some(&last) = self.path.last() {
-            let above = self.path.iter().rev().nth(1).map_or(NONE, |&above| board.floor(above));
-            if !board.is_finished(last) && board.floor(last) < above {
-                break;
-            }
-            self.path.pop();
-        }
-        while self.path.is_empty() {
-            let &section = self.hardest_first.get(self.finished)?;
-            if board.is_finished(section) {
-                self.finished += 1;
-                board.steps += 1;
-            } else {
-                self.path.push(section);
-            }
-        }
-        loop {
-            let level = board.level_around(*self.path.last()?);
-            if level.lower_wall() > level.floor {
-                return Some(level);
-            }
-            let [before, after] = level.walls;
-            self.path.push(if before < after {
-                level.sections.start - 1
-            } else {
-                level.sections.end
-            });
-        }
-    }
+    index.div_ceil(2)
 }
