@@ -42,6 +42,13 @@ refused! {
     wrong { drop(memory); drop(arena); }
     right { drop(arena); drop(memory); }
 
+    a_planned_block_cannot_outlive_its_pass: E0499 {
+        let mut planner = plan::Planner::new(allocator_api2::alloc::Global);
+        let output = Box::new_in(7, planner.pass().unwrap());
+    }
+    wrong { planner.pass().unwrap(); drop(output); }
+    right { drop(output); planner.pass().unwrap(); }
+
     a_box_cannot_outlive_its_scope: E0521 {
         let mut bump = Bump::new(heap()).unwrap();
         let mut kept = None;
