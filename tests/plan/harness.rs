@@ -33,7 +33,7 @@ pub fn run(mut input: Unstructured<'_>) -> Result<u64> {
     let mut program = program.collect::<Result<Vec<_>>>()?;
     program.insert(0, Op::Allocate { layout: Layout::new::<[u8; 100]>(), zeroed: false });
 
-    let arena = LocalArena::new(Heap::new(8 << 20).unwrap()).unwrap();
+    let arena = LocalArena::new(Heap::new(512 << 10).unwrap()).unwrap();
     let (failing, mut has_leaked) = (Failing::new(&arena, Faults::from_bytes(&[])), false);
     let checked = Checked::new(&failing);
     let mut planner = Planner::with_solver(&checked, Solver::new().effort(0));

@@ -126,10 +126,15 @@ impl Solver {
 
         // Only the highest part decides the footprint, so it gets the next attempt.
         let (mut steps, mut random) = (self.steps(&problem), Random::default());
+        let is_padded = trace.alignments().any(|align| align as u64 != problem.unit);
         while let Some(mut highest) = too_high.peek_mut() {
             let (height, search) = (highest.0, &mut searches[highest.1]);
             if !goal.is_open(height) || steps < search.least_steps() {
                 break;
+            }
+            // Padding often keeps a plan a few bytes above the bound, with no quick way to prove it.
+            if is_padded && capacity.is_none() && height - goal.least <= goal.least / 1024 {
+                steps = steps.min(self.steps(&problem) / 32);
             }
             let aim = goal.aim(height, search.attempts());
             match search.attempt(aim, &mut steps, &mut random) {
