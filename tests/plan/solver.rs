@@ -92,6 +92,22 @@ fn small_traces_get_the_brute_force_optimum() {
     assert!(above_bound > 50 && beyond_greedy > 50, "too easy: {above_bound}, {beyond_greedy}");
 }
 
+/// In these a dead end depends on an earlier ban, and through it on sections further away. A search
+/// that jumped back without following that link would call a worse plan the best.
+#[test]
+fn jumping_back_from_a_dead_end_skips_no_plan() {
+    #[rustfmt::skip]
+    let cases: [&[Row]; 2] = [
+        &[(0..1, 1, 4), (0..3, 3, 1), (2..4, 2, 2), (1..2, 2, 2), (2..4, 1, 4), (1..2, 3, 2),
+          (2..3, 1, 4), (3..6, 2, 1)],
+        &[(0..2, 3, 1), (3..4, 1, 1), (2..4, 2, 1), (2..5, 1, 1), (2..5, 1, 4), (0..3, 2, 4),
+          (0..1, 1, 4), (3..4, 3, 1), (1..2, 4, 4)],
+    ];
+    for rows in cases {
+        assert!(!fits(rows, &mut Vec::new(), solved(Solver::new(), rows).footprint() - 1));
+    }
+}
+
 #[test]
 fn the_search_solves_jigsaws_that_the_greedy_pass_cannot() {
     let (mut rng, mut beyond_greedy) = (Rng::with_seed(2), 0);
