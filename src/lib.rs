@@ -76,6 +76,6 @@ mod manual {
 
     pages! {
         allocators "allocators" stores "stores" paging "paging" sharing "sharing"
-        warm_start "warm-start" no_std "no_std" testing "testing"
+        planning "planning" warm_start "warm-start" no_std "no_std" testing "testing"
     }
 }
