@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lexopt::prelude::*;
 use model::{Config, Model};
-use stowage::{Arena, backends::Swap, pager::Pager};
+use stowage::{Arena, allocator_api2::alloc::Global, backends::Swap, pager::Pager, plan::Planner};
 use tokenizers::Tokenizer;
 
 const USAGE: &str = "\
@@ -57,14 +57,15 @@ fn main() -> Result<()> {
     let weights = directory.join("model.safetensors");
     let mut model = Model::open(&weights, config, &pager, &arena)?;
 
+    let mut activations = Planner::new(Global);
     for &token in context {
-        model.feed(token)?;
+        model.feed(token, activations.pass()?)?;
     }
     let (start, mut token, mut generated) = (Instant::now(), last, 0);
     let mut decoder = tokenizer.decode_stream(true);
     let mut stdout = io::stdout().lock();
     while generated < options.tokens {
-        let state = model.feed(token)?;
+        let state = model.feed(token, activations.pass()?)?;
         token = model.likeliest(&state)?;
         generated += 1;
         if token == config.eos_token_id {
@@ -85,6 +86,10 @@ fn main() -> Result<()> {
     eprintln!("bytes read: {}", stats.bytes_read);
     eprintln!("bytes written: {}", stats.bytes_written);
     eprintln!("seconds stalled: {:.2}", stats.time_stalled.as_secs_f64());
+    if let Some(plan) = activations.plan() {
+        eprintln!("bytes of planned activations: {}", plan.footprint());
+        eprintln!("tokens that left the plan: {}", activations.stats().strayed);
+    }
     Ok(())
 }
 

@@ -1,6 +1,19 @@
 //! The arithmetic of a Llama-style transformer, in `f32` over `bf16` weights.
 
 use half::bf16;
+use stowage::{allocator_api2::alloc::Global, plan::Planner};
+
+/// The allocator of activations. It records the first token's, and replays a plan for the others.
+pub type Activations = Planner<Global>;
+
+/// An activation. Those that are computed from it go into the same allocator.
+pub type Vector<'a> = stowage::Vec<f32, &'a Activations>;
+
+pub fn collect(values: impl ExactSizeIterator<Item = f32>, pass: &Activations) -> Vector<'_> {
+    let mut vector = Vector::with_capacity_in(values.len(), pass);
+    vector.extend(values);
+    vector
+}
 
 /// A `bf16` is the upper half of an `f32`. Unlike `to_f32`, this has no branch and vectorises.
 pub fn widen(weight: bf16) -> f32 {
@@ -8,8 +21,8 @@ pub fn widen(weight: bf16) -> f32 {
 }
 
 /// The product of a matrix, stored by rows, and `x`.
-pub fn multiply(matrix: &[bf16], x: &[f32]) -> Vec<f32> {
-    matrix.chunks_exact(x.len()).map(|row| dot(row, x, widen)).collect()
+pub fn multiply<'a>(matrix: &[bf16], x: &Vector<'a>) -> Vector<'a> {
+    collect(matrix.chunks_exact(x.len()).map(|row| dot(row, x, widen)), x.allocator())
 }
 
 pub fn dot<T: Copy>(row: &[T], x: &[f32], widen: impl Fn(T) -> f32) -> f32 {
@@ -30,9 +43,9 @@ pub fn add(x: &mut [f32], scale: f32, other: &[f32]) {
     x.iter_mut().zip(other).for_each(|(x, other)| *x += scale * other);
 }
 
-pub fn rms_norm(x: &[f32], gains: &[bf16], epsilon: f32) -> Vec<f32> {
+pub fn rms_norm<'a>(x: &Vector<'a>, gains: &[bf16], epsilon: f32) -> Vector<'a> {
     let scale = (dot(x, x, |x| x) / x.len() as f32 + epsilon).sqrt().recip();
-    x.iter().zip(gains).map(|(x, &gain)| x * scale * widen(gain)).collect()
+    collect(x.iter().zip(gains).map(|(x, &gain)| x * scale * widen(gain)), x.allocator())
 }
 
 /// Rotary position embedding: turns item `i` of a head together with item `i` of its second half.

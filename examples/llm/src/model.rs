@@ -3,7 +3,7 @@
 //! Paging shows in two places only: each tensor is given to `track`, and used through a guard.
 //! The cache and a token's embedding are used as ranges. The pager learns the order by itself.
 
-use std::{fs, path::Path};
+use std::{fs, iter::repeat_n, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use half::bf16;
@@ -15,7 +15,9 @@ use stowage::{
     weights::{Safetensors, Weights},
 };
 
-use crate::math::{add, dot, multiply, rms_norm, rotate, silu, softmax, widen};
+use crate::math::{
+    Activations, Vector, add, collect, dot, multiply, rms_norm, rotate, silu, softmax, widen,
+};
 
 /// The embedding table is larger than a small budget, and predicting a token scans all of it. So it
 /// is tracked in parts of this many rows, which load faster than ranges do.
@@ -149,13 +151,13 @@ impl<'a> Model<'a> {
     }
 
     /// Appends `token` to the text, and returns the state that predicts the next one.
-    pub fn feed(&mut self, token: u32) -> Result<Vec<f32>> {
+    pub fn feed<'p>(&mut self, token: u32, pass: &'p Activations) -> Result<Vector<'p>> {
         let (config, token) = (&self.config, token as usize);
         ensure!(token < config.vocab_size, "the tokenizer does not belong to the model");
         let start = token % BLOCK_ROWS * config.hidden_size;
         let row =
             self.embedding[token / BLOCK_ROWS].read_range(start..start + config.hidden_size)?;
-        let mut x: Vec<_> = row.iter().copied().map(widen).collect();
+        let mut x = collect(row.iter().copied().map(widen), pass);
         drop(row);
 
         for layer in &mut self.layers {
@@ -170,9 +172,11 @@ impl<'a> Model<'a> {
 
     /// The token that is most likely to follow `state`.
     pub fn likeliest(&self, state: &[f32]) -> Result<u32> {
+        // The prompt's tokens have no logits, so these are not part of the planned pass.
         let mut logits = Vec::with_capacity(self.config.vocab_size);
         for block in &self.embedding {
-            logits.extend(multiply(&block.read()?, state));
+            logits
+                .extend(block.read()?.chunks_exact(state.len()).map(|row| dot(row, state, widen)));
         }
         let best = (0..).zip(logits).reduce(|best, next| if next.1 > best.1 { next } else { best });
         Ok(best.context("the model has no tokens")?.0)
@@ -180,7 +184,12 @@ impl<'a> Model<'a> {
 }
 
 impl Layer<'_> {
-    fn attend(&mut self, x: &[f32], position: usize, config: &Config) -> Result<Vec<f32>> {
+    fn attend<'p>(
+        &mut self,
+        x: &Vector<'p>,
+        position: usize,
+        config: &Config,
+    ) -> Result<Vector<'p>> {
         let (head_size, key_size) = (config.head_size(), config.key_size());
         let x = rms_norm(x, &self.attention_norm.read()?, config.rms_norm_eps);
         let mut queries = multiply(&self.query.read()?, &x);
@@ -191,19 +200,23 @@ impl Layer<'_> {
         }
 
         let (start, end) = (position * 2 * key_size, (position + 1) * 2 * key_size);
-        self.cache.write_range(start..end)?.copy_from_slice(&[keys, values].concat());
+        let mut entry = self.cache.write_range(start..end)?;
+        entry[..key_size].copy_from_slice(&keys);
+        entry[key_size..].copy_from_slice(&values);
+        drop(entry);
         let cache = self.cache.read_range(0..end)?;
         let past = cache.chunks(2 * key_size);
-        let mut mixed = vec![0.0; config.hidden_size];
+        let mut mixed = collect(repeat_n(0.0, config.hidden_size), x.allocator());
+        // It has room for the longest text, so that the first token's plan serves all later ones.
+        let mut shares = Vector::with_capacity_in(config.max_positions, *x.allocator());
         let heads = queries.chunks(head_size).zip(mixed.chunks_mut(head_size));
         for (head, (query, mixed)) in heads.enumerate() {
             // Several heads share one key and value.
             let at = head / (config.num_attention_heads / config.num_key_value_heads) * head_size;
             let score = |row: &[f32]| dot(&row[at..][..head_size], query, |key| key);
-            let mut shares: Vec<_> =
-                past.clone().map(|row| score(row) / (head_size as f32).sqrt()).collect();
+            shares.extend(past.clone().map(|row| score(row) / (head_size as f32).sqrt()));
             softmax(&mut shares);
-            for (row, share) in past.clone().zip(shares) {
+            for (row, share) in past.clone().zip(shares.drain(..)) {
                 add(mixed, share, &row[key_size + at..]);
             }
         }
@@ -211,11 +224,12 @@ impl Layer<'_> {
         Ok(multiply(&self.output.read()?, &mixed))
     }
 
-    fn mlp(&self, x: &[f32], config: &Config) -> Result<Vec<f32>> {
+    fn mlp<'p>(&self, x: &Vector<'p>, config: &Config) -> Result<Vector<'p>> {
         let x = rms_norm(x, &self.mlp_norm.read()?, config.rms_norm_eps);
         let gate = multiply(&self.gate.read()?, &x);
         let up = multiply(&self.up.read()?, &x);
-        let inner: Vec<_> = gate.into_iter().zip(up).map(|(gate, up)| silu(gate) * up).collect();
+        let inner =
+            collect(gate.into_iter().zip(up).map(|(gate, up)| silu(gate) * up), x.allocator());
         Ok(multiply(&self.down.read()?, &inner))
     }
 }
