@@ -8,6 +8,7 @@ use super::{Entry, Trace, forward, trace::Extent};
 use crate::{
     Allocator,
     arena::raw::{Fill, RawAlloc},
+    region::Region,
     unwind::OnDrop,
 };
 
@@ -15,7 +16,8 @@ use crate::{
 ///
 /// - A resized block stays one buffer, of its largest size. Only shrinking to half or less starts a
 ///   new buffer, to which replay copies the block.
-/// - An empty block takes one byte, because blocks are told apart by their addresses.
+/// - An empty block takes one byte, because blocks are told apart by their addresses. A `Vec`
+///   that shrinks to nothing never frees that byte, so dropping the recorder does.
 /// - A request that fails is left out.
 ///
 /// ```
@@ -32,7 +34,7 @@ use crate::{
 /// assert_eq!((last.label(), last.layout().size(), last.lifetime()), ("layer 2", 4000, 4..5));
 /// # Ok::<(), stowage::Error>(())
 /// ```
-pub struct Recorder<A> {
+pub struct Recorder<A: Allocator> {
     inner: A,
     /// Never borrowed while the inner allocator or other code of the user's runs.
     log: RefCell<Log>,
@@ -65,19 +67,44 @@ impl<A: Allocator> Recorder<A> {
         }
         Trace::recorded(entries)
     }
+
+    /// A caller's block as the inner allocator knows it, or `None` for an empty one that was never
+    /// allocated. A `Box` of no bytes makes such a pointer up, and still frees it.
+    fn inner_block(&self, block: NonNull<u8>, layout: Layout) -> Option<(NonNull<u8>, Layout)> {
+        if layout.size() != 0 {
+            return Some((block, layout));
+        }
+        let &(byte, padded) = self.log.borrow().empty.get(&block.addr().get())?;
+        // SAFETY: the byte is live in the inner allocator.
+        Some((unsafe { byte.pointer(0) }, padded))
+    }
+}
+
+impl<A: Allocator> Drop for Recorder<A> {
+    fn drop(&mut self) {
+        for &(byte, padded) in self.log.get_mut().empty.values() {
+            // SAFETY: the byte is live in the inner allocator with this layout, and the block that
+            // it stands for ends with the recorder.
+            unsafe { self.inner.deallocate(byte.pointer(0), padded) };
+        }
+    }
 }
 
 impl<A: Allocator> RawAlloc for Recorder<A> {
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
-        let block = forward::alloc(&self.inner, not_empty(layout)?, fill)?;
-        self.log.borrow_mut().allocate(block.addr().get(), layout);
+        let padded = not_empty(layout)?;
+        let block = forward::alloc(&self.inner, padded, fill)?;
+        let mut log = self.log.borrow_mut();
+        log.allocate(block.addr().get(), layout);
+        log.note_padding(block, layout, padded);
         Some(block)
     }
 
     unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
+        let Some((block, padded)) = self.inner_block(block, layout) else { return };
         self.log.borrow_mut().free(block.addr().get());
         // SAFETY: the block is live in the inner allocator, where it got this padded layout.
-        unsafe { self.inner.deallocate(block, not_empty(layout).unwrap_or(layout)) };
+        unsafe { self.inner.deallocate(block, padded) };
     }
 
     /// Whether a block moves is up to the inner allocator, in `resize`.
@@ -92,17 +119,22 @@ impl<A: Allocator> RawAlloc for Recorder<A> {
         new: Layout,
         fill: Fill,
     ) -> Option<NonNull<u8>> {
-        let padded = (not_empty(old)?, not_empty(new)?);
+        let Some((block, padded)) = self.inner_block(block, old) else {
+            return self.alloc(new, fill);
+        };
+        let padded = (padded, not_empty(new)?);
         // SAFETY: the block is live in the inner allocator, where it got the padded layout.
         let resized = unsafe { forward::resize(&self.inner, block, padded, old.size(), fill) }?;
-        self.log.borrow_mut().resize(block.addr().get(), resized.addr().get(), old, new);
+        let mut log = self.log.borrow_mut();
+        log.resize(block.addr().get(), resized.addr().get(), old, new);
+        log.note_padding(resized, new, padded.1);
         Some(resized)
     }
 }
 
 impl_allocator!([A: crate::Allocator] Recorder<A>, |self| self);
 
-impl<A> fmt::Debug for Recorder<A> {
+impl<A: Allocator> fmt::Debug for Recorder<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let buffers = self.log.borrow().entries.len();
         f.debug_struct("Recorder").field("buffers", &buffers).finish_non_exhaustive()
@@ -119,6 +151,8 @@ struct Log {
     entries: Vec<Entry>,
     /// The entry of each live block, by its address.
     live: BTreeMap<usize, usize>,
+    /// The byte that stands for each live empty block, and its layout, by its address.
+    empty: BTreeMap<usize, (Region, Layout)>,
     /// The time of the next call.
     clock: u64,
     label: String,
@@ -141,7 +175,15 @@ impl Log {
         });
     }
 
+    fn note_padding(&mut self, block: NonNull<u8>, layout: Layout, padded: Layout) {
+        if layout.size() == 0 {
+            let byte = Region::new(NonNull::slice_from_raw_parts(block, 1));
+            self.empty.insert(byte.address(), (byte, padded));
+        }
+    }
+
     fn free(&mut self, address: usize) {
+        self.empty.remove(&address);
         if let Some(buffer) = self.live.remove(&address) {
             let now = self.tick();
             self.entries[buffer].lifetime.end = now;
@@ -150,6 +192,7 @@ impl Log {
     }
 
     fn resize(&mut self, from: usize, to: usize, old: Layout, new: Layout) {
+        self.empty.remove(&from);
         let Some(buffer) = self.live.remove(&from) else { return };
         let (entry, now) = (&mut self.entries[buffer], self.clock);
         end_extent(entry, now);

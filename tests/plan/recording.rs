@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use stowage::{
     Box, Buffer, Vec,
     allocator_api2::alloc::Global,
+    check::Checked,
     plan::{Entry, Recorder},
 };
 
@@ -54,4 +55,25 @@ fn scopes_nest_and_end_with_a_panic_too() {
     allocate();
     let trace = recorder.trace();
     assert!(trace.entries().iter().map(Entry::label).eq(["encoder/3", "encoder", ""]));
+}
+
+#[test]
+fn an_empty_box_frees_nothing_in_the_inner_allocator() {
+    let checked = Checked::new(Global);
+    let recorder = Recorder::new(&checked);
+    drop(Box::new_in((), &recorder));
+    drop(Vec::<u64, _>::new_in(&recorder).into_boxed_slice());
+    assert!(recorder.trace().entries().is_empty());
+    drop(recorder);
+    checked.finish().unwrap();
+}
+
+#[test]
+fn a_vector_that_shrinks_to_nothing_leaks_nothing() {
+    let checked = Checked::new(Global);
+    let recorder = Recorder::new(&checked);
+    Vec::<u64, _>::with_capacity_in(10, &recorder).shrink_to_fit();
+    drop(Vec::<u64, _>::with_capacity_in(10, &recorder).into_boxed_slice());
+    drop(recorder);
+    checked.finish().unwrap();
 }
