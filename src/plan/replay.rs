@@ -203,6 +203,9 @@ impl<A: Allocator, F: Allocator> RawAlloc for Replay<'_, A, F> {
 
     #[inline]
     unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
+        if is_dangling(block, layout) {
+            return;
+        }
         let (position, offset) = (self.position.get(), self.block.region.offset(block.as_ptr()));
         // On the plan every live block has an address of its own, so this is the planned block.
         if self.script.get(position) == Some(Step::free(offset)) {
@@ -246,6 +249,9 @@ impl<A: Allocator, F: Allocator> RawAlloc for Replay<'_, A, F> {
         new: Layout,
         fill: Fill,
     ) -> Option<NonNull<u8>> {
+        if is_dangling(block, old) {
+            return self.alloc(new, fill);
+        }
         if let Some(fallback) = self.fallback_of(block, old) {
             if new.size() != 0 {
                 // SAFETY: the block came from the fallback, with the layout `old`.
@@ -273,6 +279,13 @@ impl<A: Allocator, F: Allocator> RawAlloc for Replay<'_, A, F> {
         contain(|| unsafe { self.free(block, old) });
         Some(moved)
     }
+}
+
+/// Whether a block is an empty one that took no step. A `Box` of no bytes makes such a pointer up,
+/// and still frees it. Its address may also be a planned block's, which must stay live.
+#[inline]
+fn is_dangling(block: NonNull<u8>, layout: Layout) -> bool {
+    layout.size() == 0 && block == dangling(layout)
 }
 
 impl_allocator!([A: crate::Allocator, F: crate::Allocator] Replay<'_, A, F>, |self| self);

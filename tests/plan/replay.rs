@@ -210,3 +210,48 @@ fn a_planner_moves_to_another_thread() {
     });
     assert_eq!(counts(on_thread.join().unwrap()), [1, 0, 0, 0]);
 }
+
+#[test]
+fn empty_boxes_stay_on_the_plan() {
+    let mut planner = Planner::new(Global);
+    for _ in 0..2 {
+        let pass = planner.pass().unwrap();
+        drop(Box::new_in((), pass));
+        drop(Vec::<u64, _>::new_in(pass).into_boxed_slice());
+        drop(Vec::<u64, _>::with_capacity_in(10, pass).into_boxed_slice());
+        layers(1000, pass);
+    }
+    assert_eq!(counts(planner.stats()), [1, 0, 0, 0]);
+}
+
+/// An empty box's address is its alignment, and the RAM of a Cortex-M starts at such an address.
+#[test]
+#[cfg(all(target_os = "linux", not(miri)))]
+fn an_empty_box_does_not_free_the_planned_block_at_its_address() {
+    use stowage::{
+        backends::Slice,
+        plan::{Replay, Step, Table},
+    };
+
+    #[repr(align(0x2000_0000))]
+    struct Aligned;
+
+    let wanted = std::ptr::without_provenance_mut(align_of::<Aligned>());
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: without `MAP_FIXED` the address is a hint, so no mapping is replaced.
+    let page =
+        unsafe { libc::mmap(wanted, 64, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0) };
+    if page != wanted {
+        return eprintln!("skipped: {wanted:?} cannot be mapped");
+    }
+    // SAFETY: the bytes are mapped for good, and nothing else uses them.
+    let memory = unsafe { std::slice::from_raw_parts_mut(page.cast(), 64) };
+
+    let steps = [Step::allocate(0, 64), Step::free(0), Step::allocate(0, 64)];
+    let store = Bump::new(Slice::new(memory)).unwrap();
+    let mut replay = Replay::new(Table::new(&steps, 1).unwrap(), store).unwrap();
+    let pass = replay.pass();
+    let _live = bytes(64, pass);
+    drop(Vec::<Aligned, _>::new_in(pass).into_boxed_slice());
+    assert!(Buffer::<u8, _>::zeroed_in(64, pass).is_err());
+}
