@@ -28,16 +28,24 @@ impl Sheet {
             .flexible(true)
             .trim(Trim::All)
             .from_reader(text);
-        let is_blank = |row: &ByteRecord| row.iter().all(<[u8]>::is_empty);
-        let mut records = reader.byte_records().filter(|row| !row.as_ref().is_ok_and(is_blank));
         let start = |row: &ByteRecord| row.position().map_or(0, |at| at.byte() as usize);
         let name_row = |start| format!("row {}", line_at(text, start));
+        let mut next_row = || {
+            let mut row = ByteRecord::new();
+            while reader.read_byte_record(&mut row)? {
+                let source = &text[start(&row)..reader.position().byte() as usize];
+                check_quotes(&row, source).with_context(|| name_row(start(&row)))?;
+                if row.iter().any(|field| !field.is_empty()) {
+                    return Ok(Some(row));
+                }
+            }
+            anyhow::Ok(None)
+        };
 
-        let names = records.next().context("the file is empty; it needs id,lower,upper,size")??;
+        let names = next_row()?.context("the file is empty; it needs id,lower,upper,size")?;
         let columns = Columns::new(&names).with_context(|| name_row(start(&names)))?;
         let (mut trace, mut rows, mut ids) = (Trace::new(), Vec::new(), HashMap::new());
-        for record in records {
-            let record = record?;
+        while let Some(record) = next_row()? {
             let mut add = || {
                 let row = columns.pick(&record)?;
                 ensure!(!row[0].is_empty(), "the id is missing");
@@ -150,6 +158,14 @@ impl Columns {
     }
 }
 
+/// The reader lets a quote that is never closed swallow the rows after it, as one field.
+fn check_quotes(row: &ByteRecord, source: &[u8]) -> Result<()> {
+    let spans_lines = row.as_slice().iter().any(|&byte| byte == b'\r' || byte == b'\n');
+    let is_unpaired = || source.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
+    ensure!(!(spans_lines && is_unpaired()), "a quote is opened and not closed");
+    Ok(())
+}
+
 fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
@@ -167,11 +183,17 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
     Ok(text.into_bytes().into())
 }
 
-/// Spreadsheets save semicolons or tabs in some countries. The first line with a word tells.
+/// Spreadsheets save semicolons or tabs in some countries. The first line with a word tells:
+/// its delimiter is the one that sets the most required names apart.
 fn delimiter(text: &[u8]) -> u8 {
     let mut lines = text.split(|byte| b"\r\n".contains(byte));
     let header = lines.find(|line| line.iter().any(u8::is_ascii_alphabetic)).unwrap_or_default();
-    b",;\t".iter().copied().find(|delimiter| header.contains(delimiter)).unwrap_or(b',')
+    let is_required = |field: &&[u8]| {
+        REQUIRED.contains(&&*lossy(field).trim().trim_matches('"').to_ascii_lowercase())
+    };
+    let names = |delimiter: &u8| header.split(|byte| byte == delimiter).filter(is_required).count();
+    // Of equals the last one wins, so the comma does.
+    b"\t;,".iter().copied().max_by_key(names).unwrap_or(b',')
 }
 
 /// The line of the record that starts at the byte `start`, or after the empty lines there.

@@ -91,3 +91,21 @@ fn a_bad_header_is_an_error() {
     assert!(error("a,0,2,300\n").contains("row 1: no column is named id"));
     assert!(error("id,lower,upper,size,SIZE\n").contains("two columns are named size"));
 }
+
+#[test]
+fn a_quote_that_is_not_closed_does_not_swallow_rows() {
+    let file = "id,lower,upper,size,note\na,0,2,300,\"big\nb,1,3,100,small\n";
+    for file in [file, &file.replace("small", "\"small\""), &file.replace('\n', "\r")] {
+        assert_eq!(error(file), "row 2: a quote is opened and not closed");
+    }
+    let closed = file.replace("big", "big\nand \"\"old\"\"\"").replace("small", "3\" wide");
+    assert_eq!(Sheet::parse(closed.as_bytes(), 1).unwrap().trace.entries().len(), 2);
+}
+
+#[test]
+fn a_comma_in_a_column_name_is_not_the_delimiter() {
+    let file = "\"ID\";lower;upper;size;shape, type\na;0;2;300;x\n";
+    for file in [file, &file.replace(';', "\t")] {
+        assert_eq!(planned(file), "id,lower,upper,size,\"shape, type\",offset\na,0,2,300,x,0\n");
+    }
+}
