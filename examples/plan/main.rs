@@ -1,10 +1,18 @@
 //! Plans the buffers of a CSV file, or records, plans and replays a small network.
 
+mod files;
 mod network;
 mod sheet;
 mod unplanned;
 
-use std::{fs, path::PathBuf, process::ExitCode, str::FromStr, time::Instant};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    str::FromStr,
+    time::Instant,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use lexopt::prelude::*;
@@ -42,7 +50,7 @@ struct Options {
 
 fn main() -> ExitCode {
     run().map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        _ = writeln!(io::stderr(), "error: {error:#}");
         ExitCode::FAILURE
     })
 }
@@ -57,41 +65,48 @@ fn run() -> Result<()> {
     let bound = plan.lower_bound();
     let print = |name, bytes: usize| {
         let ratio = if bound == 0 { 1.0 } else { bytes as f64 / bound as f64 };
-        println!("{name:<12}{bytes:>14} bytes  {ratio:.3}");
+        say(format_args!("{name:<12}{bytes:>14} bytes  {ratio:.3}"))
     };
-    print("lower bound", bound);
-    print("footprint", plan.footprint());
+    print("lower bound", bound)?;
+    print("footprint", plan.footprint())?;
     let arena = unplanned::on_arena(plan.trace(), bound);
     match &arena {
-        Ok((span, _)) => print("arena", *span),
-        Err(error) => println!("arena       cannot run this trace: {error:#}"),
+        Ok((span, _)) => print("arena", *span)?,
+        Err(error) => say(format_args!("arena       cannot run this trace: {error:#}"))?,
     }
 
-    let save = |path: &PathBuf, bytes: &[u8]| {
-        fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
-    };
-    if let Some(path) = &options.output {
+    let mut outputs = Vec::new();
+    if let Some(path) = options.output.as_deref() {
         let mut text = Vec::new();
         sheet.write(plan.offsets(), &mut text)?;
-        save(path, &text)?;
+        outputs.push((path, text));
     }
-    if let Some(path) = &options.svg {
-        save(path, plan.to_svg().as_bytes())?;
+    if let Some(path) = options.svg.as_deref() {
+        outputs.push((path, plan.to_svg().into()));
     }
-    if let Some(path) = &options.arena_svg {
-        save(path, arena.context("cannot draw the arena")?.1.to_svg().as_bytes())?;
+    if let Some(path) = options.arena_svg.as_deref() {
+        outputs.push((path, arena.context("cannot draw the arena")?.1.to_svg().into()));
     }
-    Ok(())
+    files::save(&outputs)
 }
 
-fn plan_file(path: &PathBuf, options: &Options) -> Result<(Sheet, Plan)> {
-    let sheet = Sheet::parse(&fs::read(path)?, options.align.unwrap_or(1))?;
+/// Prints a line. A reader that has left, as `head` does, must not keep the files from being written.
+fn say(line: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot print"),
+    }
+}
+
+fn plan_file(path: &Path, options: &Options) -> Result<(Sheet, Plan)> {
+    let sheet = Sheet::parse(&files::read(path)?, options.align.unwrap_or(1))?;
     if sheet.had_offsets {
-        eprintln!("note: the file's own offset column is ignored, and every buffer is placed anew");
+        let note = "the file's own offset column is ignored, and every buffer is placed anew";
+        _ = writeln!(io::stderr(), "note: {note}");
     }
     let start = Instant::now();
     let plan = options.solver.solve(&sheet.trace)?;
-    println!("planned {} buffers in {:.1?}", plan.offsets().len(), start.elapsed());
+    say(format_args!("planned {} buffers in {:.1?}", plan.offsets().len(), start.elapsed()))?;
     Ok((sheet, plan))
 }
 
@@ -107,7 +122,7 @@ fn plan_network(solver: Solver) -> Result<Plan> {
 
     let (plan, stats) = (planner.plan().context("nothing was recorded")?, planner.stats());
     let buffers = plan.offsets().len();
-    println!("recorded {buffers} buffers, and replayed {} passes", stats.passes);
+    say(format_args!("recorded {buffers} buffers, and replayed {} passes", stats.passes))?;
     ensure!(stats.strayed == 0, "{} of them left the plan", stats.strayed);
     Ok(plan.clone())
 }
@@ -129,7 +144,7 @@ fn parse_options() -> Result<Options> {
                 options.solver = options.solver.effort(number(&mut parser, "--effort")?);
             }
             Short('h') | Long("help") => {
-                println!("{USAGE}");
+                say(USAGE)?;
                 std::process::exit(0);
             }
             _ => bail!("{}\n\n{USAGE}", argument.unexpected()),
@@ -141,6 +156,11 @@ fn parse_options() -> Result<Options> {
             options.trace.is_some(),
             "--align needs a file; the network aligns its own buffers"
         );
+    }
+    // The CSV may replace the input, since it has the same rows. A picture may replace neither.
+    for csv in [("the trace", options.trace.as_deref()), ("--output", options.output.as_deref())] {
+        let (svg, arena_svg) = (options.svg.as_deref(), options.arena_svg.as_deref());
+        files::check_distinct(&[csv, ("--svg", svg), ("--arena-svg", arena_svg)])?;
     }
     Ok(options)
 }

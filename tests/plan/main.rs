@@ -1,9 +1,12 @@
 //! Recording, solving, replay and pictures, and the example that reads CSV.
 
+#[path = "../../examples/plan/files.rs"]
+mod files;
 mod harness;
 mod pictures;
 mod recording;
 mod replay;
+mod saving;
 #[path = "../../examples/plan/sheet.rs"]
 mod sheet;
 mod sheets;
