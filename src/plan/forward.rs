@@ -1,16 +1,9 @@
-//! Passes a call on to another allocator, and the rule for resizes that recording and replay share.
+//! Passes a call on to another allocator.
 #![allow(unsafe_code, reason = "calls an allocator with raw blocks")]
 
 use core::{alloc::Layout, ptr::NonNull};
 
 use crate::{Allocator, arena::raw::Fill};
-
-/// Whether a resize is planned as a move to a new buffer. Any other stays in its buffer, which gets
-/// room for its largest size. So a shorter input may resize fewer times and stay on the plan, and a
-/// block that shrinks to a fraction does not hold on to the rest.
-pub(super) fn is_move(old: Layout, new: Layout) -> bool {
-    new.size() < old.size() && new.size() <= old.size() / 2
-}
 
 pub(super) fn alloc(to: &impl Allocator, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
     let block = if fill == Fill::Zeros { to.allocate_zeroed(layout) } else { to.allocate(layout) };

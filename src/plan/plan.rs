@@ -6,7 +6,6 @@ use core::alloc::Layout;
 use super::{
     Replay, Step, Trace,
     table::{self, OVERLAP, TOO_LARGE},
-    trace::Event,
 };
 use crate::{Allocator, Error, ErrorKind};
 
@@ -144,14 +143,16 @@ impl Plan {
 
     /// The calls of a pass, in the order in which [`new`](Self::new) has checked them.
     pub(super) fn steps(&self) -> Vec<Step> {
-        let step = |event: Event| {
-            let offset = self.offsets[event.buffer];
+        let mut steps = Vec::with_capacity(2 * self.offsets.len());
+        for event in self.trace.events() {
+            let (entry, offset) = (&self.trace.entries()[event.buffer], self.offsets[event.buffer]);
             if event.allocates {
-                Step::allocate(offset, self.trace.entries()[event.buffer].layout.size())
+                steps.extend(entry.starts_by_shrinking.then_some(Step::SHRINK));
+                steps.push(Step::allocate(offset, entry.layout.size()));
             } else {
-                Step::free(offset)
+                steps.push(Step::free(offset));
             }
-        };
-        self.trace.events().into_iter().map(step).collect()
+        }
+        steps
     }
 }

@@ -14,8 +14,8 @@ use crate::{
 
 /// Wraps any allocator, and records its calls as a [`Trace`].
 ///
-/// - A resized block stays one buffer, of its largest size. Only shrinking to half or less starts a
-///   new buffer, to which replay copies the block.
+/// - A resized block stays one buffer, of its largest size. Only if its first shrink in that buffer
+///   is to half or less does it start a new one, to which replay copies the block.
 /// - An empty block takes one byte, because blocks are told apart by their addresses. A `Vec`
 ///   that shrinks to nothing never frees that byte, so dropping the recorder does.
 /// - A request that fails is left out.
@@ -61,7 +61,7 @@ impl<A: Allocator> Recorder<A> {
     pub fn trace(&self) -> Trace {
         let log = self.log.borrow();
         let mut entries = log.entries.clone();
-        for &buffer in log.live.values() {
+        for &Live { buffer, .. } in log.live.values() {
             entries[buffer].lifetime.end = log.clock;
             end_extent(&mut entries[buffer], log.clock);
         }
@@ -95,7 +95,7 @@ impl<A: Allocator> RawAlloc for Recorder<A> {
         let padded = not_empty(layout)?;
         let block = forward::alloc(&self.inner, padded, fill)?;
         let mut log = self.log.borrow_mut();
-        log.allocate(block.addr().get(), layout);
+        log.allocate(block.addr().get(), layout, false);
         log.note_padding(block, layout, padded);
         Some(block)
     }
@@ -149,13 +149,22 @@ fn not_empty(layout: Layout) -> Option<Layout> {
 #[derive(Default)]
 struct Log {
     entries: Vec<Entry>,
-    /// The entry of each live block, by its address.
-    live: BTreeMap<usize, usize>,
+    /// The live blocks, by their addresses.
+    live: BTreeMap<usize, Live>,
     /// The byte that stands for each live empty block, and its layout, by its address.
     empty: BTreeMap<usize, (Region, Layout)>,
     /// The time of the next call.
     clock: u64,
     label: String,
+}
+
+/// What is known of a live block.
+#[derive(Clone, Copy)]
+struct Live {
+    /// The index of its entry.
+    buffer: usize,
+    /// Whether it has shrunk within that buffer.
+    has_shrunk: bool,
 }
 
 impl Log {
@@ -164,14 +173,15 @@ impl Log {
         self.clock - 1
     }
 
-    fn allocate(&mut self, address: usize, layout: Layout) {
+    fn allocate(&mut self, address: usize, layout: Layout, starts_by_shrinking: bool) {
         let now = self.tick();
-        self.live.insert(address, self.entries.len());
+        self.live.insert(address, Live { buffer: self.entries.len(), has_shrunk: false });
         self.entries.push(Entry {
             lifetime: now..now,
             layout: not_empty(layout).unwrap_or(layout),
             label: self.label.clone(),
             extents: vec![Extent { time: now..now, address, size: layout.size() }],
+            starts_by_shrinking,
         });
     }
 
@@ -184,7 +194,7 @@ impl Log {
 
     fn free(&mut self, address: usize) {
         self.empty.remove(&address);
-        if let Some(buffer) = self.live.remove(&address) {
+        if let Some(Live { buffer, .. }) = self.live.remove(&address) {
             let now = self.tick();
             self.entries[buffer].lifetime.end = now;
             end_extent(&mut self.entries[buffer], now);
@@ -193,20 +203,25 @@ impl Log {
 
     fn resize(&mut self, from: usize, to: usize, old: Layout, new: Layout) {
         self.empty.remove(&from);
-        let Some(buffer) = self.live.remove(&from) else { return };
+        let Some(Live { buffer, has_shrunk }) = self.live.remove(&from) else { return };
+        // A block that shrinks to a fraction moves, so that it does not hold on to the rest. Only
+        // its first shrink may: replay could not tell a later one from those before it, since a
+        // shorter input changes all their sizes.
+        let shrinks = new.size() < old.size();
+        let moves = shrinks && !has_shrunk && new.size() <= old.size() / 2;
         let (entry, now) = (&mut self.entries[buffer], self.clock);
         end_extent(entry, now);
         let (size, align) = (entry.layout.size(), entry.layout.align());
         match Layout::from_size_align(size.max(new.size()), align.max(new.align())) {
-            Ok(largest) if !forward::is_move(old, new) => {
+            Ok(largest) if !moves => {
                 entry.layout = largest;
                 entry.extents.push(Extent { time: now..now, address: to, size: new.size() });
-                self.live.insert(to, buffer);
+                self.live.insert(to, Live { buffer, has_shrunk: has_shrunk || shrinks });
                 self.tick();
             }
             // Both buffers are live during the copy, so the old one ends a tick later.
             _ => {
-                self.allocate(to, new);
+                self.allocate(to, new, shrinks);
                 self.entries[buffer].lifetime.end = self.tick();
             }
         }

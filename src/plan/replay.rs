@@ -181,11 +181,12 @@ impl<'a, A: Allocator, F: Allocator> Replay<'a, A, F> {
         }
     }
 
-    /// Whether the next two steps move `block` to a buffer that suits `new`.
-    fn plans_move(&self, block: NonNull<u8>, new: Layout) -> bool {
+    /// Whether the next steps shrink `block` into a buffer that suits `new`.
+    fn plans_shrink(&self, block: NonNull<u8>, new: Layout) -> bool {
         let (position, offset) = (self.position.get(), self.block.region.offset(block.as_ptr()));
-        self.planned_offset(position, new).is_some()
-            && self.script.get(position + 1) == Some(Step::free(offset))
+        self.script.get(position) == Some(Step::SHRINK)
+            && self.planned_offset(position + 1, new).is_some()
+            && self.script.get(position + 2) == Some(Step::free(offset))
     }
 }
 
@@ -259,8 +260,10 @@ impl<A: Allocator, F: Allocator> RawAlloc for Replay<'_, A, F> {
                     unsafe { forward::resize(fallback, block, (old, new), old.size(), fill) };
                 return self.unplanned(resized);
             }
+        } else if new.size() < old.size() && self.plans_shrink(block, new) {
+            // This step changes no block. The allocation and the free below take the next two.
+            self.position.set(self.position.get() + 1);
         } else if block.addr().get() & (new.align() - 1) == 0
-            && !(forward::is_move(old, new) && self.plans_move(block, new))
             // SAFETY: the block is live, is aligned for `new`, and is not the fallback's.
             && unsafe { self.resize_in_place(block, old, new, fill) }
         {

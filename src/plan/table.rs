@@ -17,11 +17,16 @@ const MAX_STEPS: usize = 1 << 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Step {
     offset: usize,
-    /// It is 0 in a free, so that no allocation fits one.
+    /// It is 0 unless the step allocates, so that no allocation fits another step.
     room: usize,
 }
 
 impl Step {
+    /// Says that the next two steps, an allocation and a free, are one call: a block shrinks, and
+    /// moves to a smaller buffer. Without it a block shrinks in place.
+    // No block is at this offset, so no free matches it.
+    pub const SHRINK: Self = Self::free(usize::MAX);
+
     /// Allocates up to `size` bytes at `offset`. A size of 0 counts as 1, since blocks are told
     /// apart by their addresses.
     #[inline]
@@ -40,7 +45,7 @@ impl Step {
         self.offset
     }
 
-    /// The bytes that it allocates, or 0 if it frees.
+    /// The bytes that it allocates, or 0 if it does not.
     #[inline]
     pub(super) fn room(self) -> usize {
         self.room
@@ -51,6 +56,7 @@ impl Step {
 impl fmt::Debug for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.room {
+            0 if *self == Self::SHRINK => f.write_str("Step::SHRINK"),
             0 => write!(f, "Step::free({})", self.offset),
             room => write!(f, "Step::allocate({}, {room})", self.offset),
         }
@@ -87,7 +93,8 @@ impl<'a> Table<'a> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidData`] when live blocks overlap, or a step frees what is not live.
+    /// [`ErrorKind::InvalidData`] when live blocks overlap, a step frees what is not live, or a
+    /// [`Step::SHRINK`] lacks its two steps.
     /// [`ErrorKind::InvalidInput`] when there are over 65,536 steps, `align` is not a power of two,
     /// or the footprint is over `isize::MAX`.
     pub const fn new(steps: &'a [Step], align: usize) -> Result<Self, Error> {
@@ -101,6 +108,13 @@ impl<'a> Table<'a> {
         let mut rest = steps;
         while let [step, later @ ..] = rest {
             rest = later;
+            if let Step::SHRINK = *step {
+                if let [Step { room: 1.., .. }, Step { room: 0, .. }, ..] = later {
+                    continue;
+                }
+                let cause = "a shrink must be followed by an allocation and a free";
+                return Err(Error::new(ErrorKind::InvalidData, OPERATION, cause));
+            }
             if step.room == 0 {
                 frees += 1;
                 continue;

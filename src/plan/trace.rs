@@ -41,6 +41,8 @@ pub struct Entry {
     pub(super) label: String,
     /// Where the buffer was from one resize to the next. Empty unless it was recorded.
     pub(super) extents: Vec<Extent>,
+    /// Whether a recorded block shrank into it, from the buffer that ends next.
+    pub(super) starts_by_shrinking: bool,
 }
 
 /// The addresses that a recorded buffer had for a time.
@@ -81,7 +83,8 @@ impl Trace {
         let total = self.total.saturating_add(most_room(layout));
         check_limits(OPERATION, self.entries.len() + 1, total)?;
         self.total = total;
-        self.entries.push(Entry { lifetime, layout, label: label.into(), extents: Vec::new() });
+        let (label, extents) = (label.into(), Vec::new());
+        self.entries.push(Entry { lifetime, layout, label, extents, starts_by_shrinking: false });
         Ok(())
     }
 

@@ -8,22 +8,24 @@ use stowage::{
     AllocError, Allocator, LocalArena,
     backends::Heap,
     check::{Checked, Failing, Faults, Model, Op, ViolationKind},
-    plan::{Planner, Replay, Solver, Step, Table, Trace},
+    plan::{Plan, Planner, Replay, Solver, Step, Table},
 };
 
 const MAX_SIZE: usize = 512;
 
-/// A trace's calls, in the order that `Trace` documents.
-pub fn steps_of(trace: &Trace, offsets: &[usize]) -> Vec<Step> {
-    let mut steps = Vec::new();
-    for (entry, &offset) in trace.entries().iter().zip(offsets) {
-        if entry.layout().size() != 0 {
-            steps.push((entry.lifetime().start, 1, Step::allocate(offset, entry.layout().size())));
-            steps.push((entry.lifetime().end, 0, Step::free(offset)));
+/// The steps that firmware would get, read from the plan's Rust source.
+pub fn steps_of(plan: &Plan) -> Vec<Step> {
+    let step = |call: &str| {
+        let numbers = call.split(['(', ' ', ',', ')']).filter_map(|word| word.parse().ok());
+        match numbers.collect::<Vec<_>>()[..] {
+            [offset, size] if call.starts_with("allocate(") => Step::allocate(offset, size),
+            [offset] if call.starts_with("free(") => Step::free(offset),
+            [] if call == "SHRINK," => Step::SHRINK,
+            _ => panic!("{call} is no step"),
         }
-    }
-    steps.sort_by_key(|&(time, order, _)| (time, order));
-    steps.into_iter().map(|(.., step)| step).collect()
+    };
+    let source = plan.to_rust().unwrap();
+    source.lines().filter_map(|line| line.trim().strip_prefix("Step::")).map(step).collect()
 }
 
 /// Runs what `input` describes, and returns how many of the planner's passes strayed.
@@ -41,7 +43,7 @@ pub fn run(mut input: Unstructured<'_>) -> Result<u64> {
 
     // The same plan as a table, with no fallback.
     let plan = planner.pass().unwrap().plan().unwrap();
-    let (steps, align) = (steps_of(plan.trace(), plan.offsets()), 2 * MAX_SIZE);
+    let (steps, align) = (steps_of(plan), 2 * MAX_SIZE);
     let mut replay = Replay::new(Table::new(&steps, align).unwrap(), &checked).unwrap();
 
     for _ in 0..8 {

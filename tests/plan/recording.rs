@@ -17,16 +17,17 @@ fn sizes_alignments_lifetimes_and_resizes_are_recorded() {
     let mut list = Vec::<u16, _>::with_capacity_in(10, &recorder);
     let image = Buffer::<u8, _>::zeroed_aligned_in(100, 64, &recorder).unwrap();
     list.reserve_exact(50);
-    list.shrink_to(40);
     drop(image);
     list.shrink_to(20);
+    list.shrink_to(15);
+    list.shrink_to(1);
 
     let describe = |entry: &Entry| (entry.lifetime(), entry.layout(), entry.sizes().collect());
     let entries: std::vec::Vec<_> = recorder.trace().entries().iter().map(describe).collect();
     let expected = [
-        (0..6, layout(100, 2), vec![(0, 20), (2, 100), (3, 80)]),
-        (1..4, layout(100, 64), vec![(1, 100)]),
-        (5..7, layout(40, 2), vec![(5, 40)]),
+        (0..5, layout(100, 2), vec![(0, 20), (2, 100)]),
+        (1..3, layout(100, 64), vec![(1, 100)]),
+        (4..8, layout(40, 2), vec![(4, 40), (6, 30), (7, 2)]),
     ];
     assert_eq!(entries, expected);
 }

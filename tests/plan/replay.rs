@@ -1,6 +1,9 @@
 //! Replay on the plan, off it, and back.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    iter::repeat_n,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use arbitrary::Unstructured;
 use fastrand::Rng;
@@ -8,7 +11,7 @@ use stowage::{
     Allocator, Box, Buffer, Bump, ErrorKind, Vec,
     allocator_api2::alloc::Global,
     backends::Heap,
-    plan::{Planner, Solver, Stats},
+    plan::{Planner, Replay, Solver, Stats, Table},
 };
 
 use crate::{arena, harness, solved};
@@ -228,10 +231,7 @@ fn empty_boxes_stay_on_the_plan() {
 #[test]
 #[cfg(all(target_os = "linux", not(miri)))]
 fn an_empty_box_does_not_free_the_planned_block_at_its_address() {
-    use stowage::{
-        backends::Slice,
-        plan::{Replay, Step, Table},
-    };
+    use stowage::{backends::Slice, plan::Step};
 
     #[repr(align(0x2000_0000))]
     struct Aligned;
@@ -254,4 +254,42 @@ fn an_empty_box_does_not_free_the_planned_block_at_its_address() {
     let _live = bytes(64, pass);
     drop(Vec::<Aligned, _>::new_in(pass).into_boxed_slice());
     assert!(Buffer::<u8, _>::zeroed_in(64, pass).is_err());
+}
+
+/// Keeps `kept` of `len` bytes, and then runs a layer on them.
+fn filter(len: usize, kept: usize, allocator: &impl Allocator) {
+    let mut input = Vec::with_capacity_in(len, allocator);
+    input.resize(kept, 7_u8);
+    input.shrink_to_fit();
+    let _output = bytes(kept, allocator);
+    assert!(input.into_iter().eq(repeat_n(7, kept)));
+}
+
+#[test]
+fn a_shorter_input_stays_on_the_plan_however_far_it_shrinks_a_block() {
+    // The recorded pass does not shrink, shrinks in place, or moves to a smaller buffer.
+    for recorded in [1000, 900, 400] {
+        let mut planner = Planner::new(Global);
+        filter(1000, recorded, planner.pass().unwrap());
+        let steps = harness::steps_of(planner.pass().unwrap().plan().unwrap());
+        let mut replay = Replay::new(Table::new(&steps, 1).unwrap(), Global).unwrap();
+        for (len, kept) in [(1000, recorded), (1000, 100), (500, 300), (2, 1)] {
+            filter(len, kept, planner.pass().unwrap());
+            assert_eq!(planner.stats().strayed, 0, "{kept} of {len}, after {recorded}");
+            filter(len, kept, replay.pass());
+        }
+        assert_eq!(counts(replay.stats()), [4, 0, 0, 0]);
+    }
+}
+
+#[test]
+fn a_block_that_shrinks_and_grows_by_turns_stays_on_the_plan() {
+    let mut planner = Planner::new(Global);
+    for _ in 0..2 {
+        let mut list = Vec::<u8, _>::with_capacity_in(100, planner.pass().unwrap());
+        list.shrink_to(60);
+        list.reserve_exact(5000);
+        list.shrink_to(80);
+    }
+    assert_eq!(counts(planner.stats()), [1, 0, 0, 0]);
 }

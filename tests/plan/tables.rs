@@ -3,10 +3,23 @@
 use fastrand::Rng;
 use stowage::{
     ErrorKind,
-    plan::{Plan, Solver, Step, Table},
+    plan::{Plan, Solver, Step, Table, Trace},
 };
 
-use crate::{Row, collide, harness::steps_of, layout, trace_of};
+use crate::{Row, collide, layout, trace_of};
+
+/// A trace's calls, in the order that `Trace` documents.
+fn steps_of(trace: &Trace, offsets: &[usize]) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for (entry, &offset) in trace.entries().iter().zip(offsets) {
+        if entry.layout().size() != 0 {
+            steps.push((entry.lifetime().start, 1, Step::allocate(offset, entry.layout().size())));
+            steps.push((entry.lifetime().end, 0, Step::free(offset)));
+        }
+    }
+    steps.sort_by_key(|&(time, order, _)| (time, order));
+    steps.into_iter().map(|(.., step)| step).collect()
+}
 
 #[test]
 fn plans_and_tables_accept_exactly_the_offsets_that_do_not_collide() {
@@ -52,6 +65,9 @@ fn a_table_refuses_what_replay_could_not_follow() {
     assert!(cause(&[allocate(8, 8), allocate(1, usize::MAX)], 1).contains("overlap"));
     assert!(cause(&[allocate(usize::MAX, 1)], 1).contains("isize::MAX"));
     assert!(cause(&[allocate(isize::MAX as usize, 1)], 1).contains("isize::MAX"));
+    assert!(cause(&[allocate(0, 8), Step::SHRINK], 1).contains("must be followed"));
+    assert!(cause(&[allocate(0, 8), Step::SHRINK, free(0)], 1).contains("must be followed"));
+    assert!(cause(&[allocate(0, 8), Step::SHRINK, allocate(4, 4), free(0)], 1).contains("overlap"));
     assert!(cause(&[], 3).contains("power of two"));
     assert_eq!(Table::new(&[allocate(16, 3)], 8).unwrap().layout(), layout(19, 8));
 }
