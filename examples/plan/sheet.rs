@@ -22,8 +22,9 @@ impl Sheet {
     /// Reads a file's bytes. Each buffer is aligned to `align`, and to its `alignment` if it has one.
     pub fn parse(bytes: &[u8], align: usize) -> Result<Self> {
         let text = &*decode(bytes)?;
+        let delimiter = delimiter(text);
         let mut reader = ReaderBuilder::new()
-            .delimiter(delimiter(text))
+            .delimiter(delimiter)
             .has_headers(false)
             .flexible(true)
             .trim(Trim::All)
@@ -34,7 +35,7 @@ impl Sheet {
             let mut row = ByteRecord::new();
             while reader.read_byte_record(&mut row)? {
                 let source = &text[start(&row)..reader.position().byte() as usize];
-                check_quotes(&row, source).with_context(|| name_row(start(&row)))?;
+                check_quotes(source, delimiter).with_context(|| name_row(start(&row)))?;
                 if row.iter().any(|field| !field.is_empty()) {
                     return Ok(Some(row));
                 }
@@ -128,7 +129,8 @@ impl Columns {
 
     /// The fields of the kept columns.
     fn pick(&self, record: &ByteRecord) -> Result<ByteRecord> {
-        for (place, field) in record.iter().enumerate() {
+        // pandas and R number the rows in a first column with no name, which is dropped.
+        for (place, field) in record.iter().enumerate().skip(1) {
             let is_named = self.is_named.get(place) == Some(&true);
             ensure!(is_named || field.is_empty(), "{:?} is in a column with no name", lossy(field));
         }
@@ -158,11 +160,25 @@ impl Columns {
     }
 }
 
-/// The reader lets a quote that is never closed swallow the rows after it, as one field.
-fn check_quotes(row: &ByteRecord, source: &[u8]) -> Result<()> {
-    let spans_lines = row.as_slice().iter().any(|&byte| byte == b'\r' || byte == b'\n');
-    let is_unpaired = || source.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
-    ensure!(!(spans_lines && is_unpaired()), "a quote is opened and not closed");
+/// The reader lets a quote that is never closed swallow rows, as one field, up to the next quote in
+/// the file. So a quoted field of several lines must end at its closing quote.
+fn check_quotes(mut source: &[u8], delimiter: u8) -> Result<()> {
+    let is_newline = |byte: &u8| b"\r\n".contains(byte);
+    let ends_field = |byte: &u8| *byte == delimiter || is_newline(byte);
+    while !source.is_empty() {
+        // A doubled quote reads as two quoted parts in a row.
+        let (mut spans_lines, mut is_closed) = (false, true);
+        while let [b'"', rest @ ..] = source {
+            let mut parts = rest.splitn(2, |&byte| byte == b'"');
+            let (quoted, after) = (parts.next().unwrap_or_default(), parts.next());
+            spans_lines |= after.map_or(quoted.trim_ascii_end(), |_| quoted).iter().any(is_newline);
+            (is_closed, source) = (after.is_some(), after.unwrap_or_default());
+        }
+        let mut fields = source.splitn(2, ends_field);
+        is_closed &= fields.next().unwrap_or_default().trim_ascii().is_empty();
+        ensure!(is_closed || !spans_lines, "a quote is opened and not closed");
+        source = fields.next().unwrap_or_default();
+    }
     Ok(())
 }
 

@@ -33,6 +33,7 @@ fn every_way_to_save_a_file_gives_the_same_plan() {
         &CLEAN.replace(',', "\t"),
         &CLEAN.replace(',', " , "),
         "\u{feff}\"Size\",UPPER,Id,lower\r\n300,2,\"a\",0\r\n100,3,b,1\r\n",
+        ",id,lower,upper,size\n0,a,0,2,300\n1,b,1,3,100\n",
         "\n,,,\nid,lower,upper,size\n\na,0,2,300\n  \n,,,\nb,1,3,100\n\n",
     ] {
         assert_eq!(planned(file), PLANNED, "{file:?}");
@@ -95,9 +96,14 @@ fn a_bad_header_is_an_error() {
 #[test]
 fn a_quote_that_is_not_closed_does_not_swallow_rows() {
     let file = "id,lower,upper,size,note\na,0,2,300,\"big\nb,1,3,100,small\n";
-    for file in [file, &file.replace("small", "\"small\""), &file.replace('\n', "\r")] {
-        assert_eq!(error(file), "row 2: a quote is opened and not closed");
+    for note in ["small", "\"small\"", "\"small", "3\" wide"] {
+        for newline in ["\n", "\r\n", "\r"] {
+            let file = file.replace("small", note).replace('\n', newline);
+            assert_eq!(error(&file), "row 2: a quote is opened and not closed", "{file:?}");
+        }
     }
+    let with_inches = "id,lower,upper,size,note,width\na,0,2,300,\"big\nand old\",3\" wide\n";
+    assert!(planned(with_inches).ends_with("\"big\nand old\",\"3\"\" wide\",0\n"));
     let closed = file.replace("big", "big\nand \"\"old\"\"\"").replace("small", "3\" wide");
     assert_eq!(Sheet::parse(closed.as_bytes(), 1).unwrap().trace.entries().len(), 2);
 }
