@@ -14,6 +14,8 @@
 
 mod forward;
 #[cfg(feature = "alloc")]
+mod log;
+#[cfg(feature = "alloc")]
 #[allow(clippy::module_inception, reason = "a file is named after its type")]
 mod plan;
 #[cfg(feature = "alloc")]

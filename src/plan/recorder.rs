@@ -1,15 +1,17 @@
 //! The allocator that writes down what it is asked for.
 #![allow(unsafe_code, reason = "passes raw blocks on")]
 
-use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
+use alloc::format;
 use core::{alloc::Layout, cell::RefCell, fmt, ptr::NonNull};
 
-use super::{Entry, Trace, forward, trace::Extent};
+use super::{
+    Trace, forward,
+    log::{Live, Log, not_empty},
+};
 use crate::{
     Allocator,
     arena::raw::{Fill, RawAlloc},
-    region::Region,
-    unwind::OnDrop,
+    unwind::{OnDrop, no_unwind},
 };
 
 /// Wraps any allocator, and records its calls as a [`Trace`].
@@ -59,30 +61,13 @@ impl<A: Allocator> Recorder<A> {
 
     /// The calls so far. Blocks that are still live end after all others.
     pub fn trace(&self) -> Trace {
-        let log = self.log.borrow();
-        let mut entries = log.entries.clone();
-        for &Live { buffer, .. } in log.live.values() {
-            entries[buffer].lifetime.end = log.clock;
-            end_extent(&mut entries[buffer], log.clock);
-        }
-        Trace::recorded(entries)
-    }
-
-    /// A caller's block as the inner allocator knows it, or `None` for an empty one that was never
-    /// allocated. A `Box` of no bytes makes such a pointer up, and still frees it.
-    fn inner_block(&self, block: NonNull<u8>, layout: Layout) -> Option<(NonNull<u8>, Layout)> {
-        if layout.size() != 0 {
-            return Some((block, layout));
-        }
-        let &(byte, padded) = self.log.borrow().empty.get(&block.addr().get())?;
-        // SAFETY: the byte is live in the inner allocator.
-        Some((unsafe { byte.pointer(0) }, padded))
+        self.log.borrow().trace()
     }
 }
 
 impl<A: Allocator> Drop for Recorder<A> {
     fn drop(&mut self) {
-        for &(byte, padded) in self.log.get_mut().empty.values() {
+        for (byte, padded) in self.log.get_mut().live().filter_map(Live::padding) {
             // SAFETY: the byte is live in the inner allocator with this layout, and the block that
             // it stands for ends with the recorder.
             unsafe { self.inner.deallocate(byte.pointer(0), padded) };
@@ -92,17 +77,15 @@ impl<A: Allocator> Drop for Recorder<A> {
 
 impl<A: Allocator> RawAlloc for Recorder<A> {
     fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
-        let padded = not_empty(layout)?;
-        let block = forward::alloc(&self.inner, padded, fill)?;
-        let mut log = self.log.borrow_mut();
-        log.allocate(block.addr().get(), layout, false);
-        log.note_padding(block, layout, padded);
+        let block = forward::alloc(&self.inner, not_empty(layout)?, fill)?;
+        self.log.borrow_mut().allocate(block, layout);
         Some(block)
     }
 
     unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
-        let Some((block, padded)) = self.inner_block(block, layout) else { return };
-        self.log.borrow_mut().free(block.addr().get());
+        let Some(live) = self.log.borrow_mut().take(block, layout) else { return };
+        self.log.borrow_mut().free(live);
+        let (block, padded) = inner_block(live, block, layout);
         // SAFETY: the block is live in the inner allocator, where it got this padded layout.
         unsafe { self.inner.deallocate(block, padded) };
     }
@@ -119,117 +102,35 @@ impl<A: Allocator> RawAlloc for Recorder<A> {
         new: Layout,
         fill: Fill,
     ) -> Option<NonNull<u8>> {
-        let Some((block, padded)) = self.inner_block(block, old) else {
+        let padded_new = not_empty(new)?;
+        // The inner allocator may give the address out again, through this recorder, before it
+        // returns. So the address leaves the log first, and comes back if the block stays.
+        let Some(live) = self.log.borrow_mut().take(block, old) else {
             return self.alloc(new, fill);
         };
-        let padded = (padded, not_empty(new)?);
+        let unchanged = OnDrop(|| self.log.borrow_mut().put(block, live));
+        let (inner, padded) = inner_block(live, block, old);
         // SAFETY: the block is live in the inner allocator, where it got the padded layout.
-        let resized = unsafe { forward::resize(&self.inner, block, padded, old.size(), fill) }?;
-        let mut log = self.log.borrow_mut();
-        log.resize(block.addr().get(), resized.addr().get(), old, new);
-        log.note_padding(resized, new, padded.1);
+        let resized =
+            unsafe { forward::resize(&self.inner, inner, (padded, padded_new), old.size(), fill) }?;
+        unchanged.defuse();
+        // If a log that outgrows the address space unwound, the caller would free the old block.
+        no_unwind(|| self.log.borrow_mut().resize(live, old, resized, new));
         Some(resized)
     }
+}
+
+/// A caller's live block as the inner allocator knows it.
+fn inner_block(live: Live, block: NonNull<u8>, layout: Layout) -> (NonNull<u8>, Layout) {
+    // SAFETY: the byte is live in the inner allocator.
+    live.padding().map_or((block, layout), |(byte, padded)| (unsafe { byte.pointer(0) }, padded))
 }
 
 impl_allocator!([A: crate::Allocator] Recorder<A>, |self| self);
 
 impl<A: Allocator> fmt::Debug for Recorder<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let buffers = self.log.borrow().entries.len();
+        let buffers = self.log.borrow().buffers();
         f.debug_struct("Recorder").field("buffers", &buffers).finish_non_exhaustive()
-    }
-}
-
-/// Fails only for the largest alignment, at which no byte can be allocated.
-fn not_empty(layout: Layout) -> Option<Layout> {
-    Layout::from_size_align(layout.size().max(1), layout.align()).ok()
-}
-
-#[derive(Default)]
-struct Log {
-    entries: Vec<Entry>,
-    /// The live blocks, by their addresses.
-    live: BTreeMap<usize, Live>,
-    /// The byte that stands for each live empty block, and its layout, by its address.
-    empty: BTreeMap<usize, (Region, Layout)>,
-    /// The time of the next call.
-    clock: u64,
-    label: String,
-}
-
-/// What is known of a live block.
-#[derive(Clone, Copy)]
-struct Live {
-    /// The index of its entry.
-    buffer: usize,
-    /// Whether it has shrunk within that buffer.
-    has_shrunk: bool,
-}
-
-impl Log {
-    fn tick(&mut self) -> u64 {
-        self.clock += 1;
-        self.clock - 1
-    }
-
-    fn allocate(&mut self, address: usize, layout: Layout, starts_by_shrinking: bool) {
-        let now = self.tick();
-        self.live.insert(address, Live { buffer: self.entries.len(), has_shrunk: false });
-        self.entries.push(Entry {
-            lifetime: now..now,
-            layout: not_empty(layout).unwrap_or(layout),
-            label: self.label.clone(),
-            extents: vec![Extent { time: now..now, address, size: layout.size() }],
-            starts_by_shrinking,
-        });
-    }
-
-    fn note_padding(&mut self, block: NonNull<u8>, layout: Layout, padded: Layout) {
-        if layout.size() == 0 {
-            let byte = Region::new(NonNull::slice_from_raw_parts(block, 1));
-            self.empty.insert(byte.address(), (byte, padded));
-        }
-    }
-
-    fn free(&mut self, address: usize) {
-        self.empty.remove(&address);
-        if let Some(Live { buffer, .. }) = self.live.remove(&address) {
-            let now = self.tick();
-            self.entries[buffer].lifetime.end = now;
-            end_extent(&mut self.entries[buffer], now);
-        }
-    }
-
-    fn resize(&mut self, from: usize, to: usize, old: Layout, new: Layout) {
-        self.empty.remove(&from);
-        let Some(Live { buffer, has_shrunk }) = self.live.remove(&from) else { return };
-        // A block that shrinks to a fraction moves, so that it does not hold on to the rest. Only
-        // its first shrink may: replay could not tell a later one from those before it, since a
-        // shorter input changes all their sizes.
-        let shrinks = new.size() < old.size();
-        let moves = shrinks && !has_shrunk && new.size() <= old.size() / 2;
-        let (entry, now) = (&mut self.entries[buffer], self.clock);
-        end_extent(entry, now);
-        let (size, align) = (entry.layout.size(), entry.layout.align());
-        match Layout::from_size_align(size.max(new.size()), align.max(new.align())) {
-            Ok(largest) if !moves => {
-                entry.layout = largest;
-                entry.extents.push(Extent { time: now..now, address: to, size: new.size() });
-                self.live.insert(to, Live { buffer, has_shrunk: has_shrunk || shrinks });
-                self.tick();
-            }
-            // Both buffers are live during the copy, so the old one ends a tick later.
-            _ => {
-                self.allocate(to, new, shrinks);
-                self.entries[buffer].lifetime.end = self.tick();
-            }
-        }
-    }
-}
-
-fn end_extent(entry: &mut Entry, now: u64) {
-    if let Some(extent) = entry.extents.last_mut() {
-        extent.time.end = now;
     }
 }
