@@ -1,14 +1,17 @@
 //! Replay on the plan, off it, and back.
 
 use std::{
+    alloc::Layout,
+    cell::Cell,
     iter::repeat_n,
-    panic::{AssertUnwindSafe, catch_unwind},
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    ptr::NonNull,
 };
 
 use arbitrary::Unstructured;
 use fastrand::Rng;
 use stowage::{
-    Allocator, Box, Buffer, Bump, ErrorKind, Vec,
+    AllocError, Allocator, Box, Buffer, Bump, ErrorKind, Vec,
     allocator_api2::alloc::Global,
     backends::Heap,
     plan::{Planner, Replay, Solver, Stats, Table},
@@ -120,7 +123,7 @@ fn the_pass_after_a_panic_is_on_the_plan() {
     let pass = planner.pass().unwrap();
     let cut_short = AssertUnwindSafe(|| {
         let (_input, _output) = (bytes(1000, pass), bytes(1000, pass));
-        std::panic::resume_unwind(std::boxed::Box::new("a layer failed"));
+        resume_unwind(std::boxed::Box::new("a layer failed"));
     });
     assert!(catch_unwind(cut_short).is_err());
     layers(1000, planner.pass().unwrap());
@@ -292,4 +295,34 @@ fn a_block_that_shrinks_and_grows_by_turns_stays_on_the_plan() {
         list.shrink_to(80);
     }
     assert_eq!(counts(planner.stats()), [1, 0, 0, 0]);
+}
+
+/// Panics after its first free.
+#[derive(Default)]
+struct Fragile {
+    frees: Cell<u32>,
+}
+
+// SAFETY: the blocks are those of the global allocator.
+unsafe impl Allocator for Fragile {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        Global.allocate(layout)
+    }
+
+    unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        if self.frees.replace(self.frees.get() + 1) == 0 {
+            // SAFETY: the caller's contract is the same.
+            unsafe { Global.deallocate(block, layout) };
+            resume_unwind(std::boxed::Box::new("the fallback failed"));
+        }
+    }
+}
+
+#[test]
+fn a_panic_in_the_fallback_does_not_free_a_block_twice() {
+    let (plan, fragile) = (solved(Solver::new(), &[]), Fragile::default());
+    let mut replay = plan.replay(Global).unwrap().with_fallback(&fragile);
+    let pass = replay.pass();
+    _ = catch_unwind(AssertUnwindSafe(|| Vec::<u8, _>::with_capacity_in(9, pass).shrink_to_fit()));
+    assert_eq!(fragile.frees.get(), 1);
 }
