@@ -23,7 +23,6 @@ use crate::{
 /// assert!(arena.trim()? >= 4 << 20);
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Anon {
     region: NonNull<[u8]>,
     residency: Residency,
@@ -113,6 +112,8 @@ unsafe impl BackingStore for Anon {
 
 // SAFETY: a private mapping is copied by `fork`, and every method makes only raw system calls.
 unsafe impl GlobalStore for Anon {}
+
+impl_debug!([] Anon, "Anon");
 
 impl Drop for Anon {
     fn drop(&mut self) {

@@ -302,6 +302,8 @@ unsafe impl BackingStore for FileStore {
 /// Makes a store of a type whose field `file` is, or points to, a [`FileStore`].
 macro_rules! impl_store {
     ($store:ty) => {
+        impl_debug!([] $store, stringify!($store));
+
         impl $store {
             /// The bytes that the store takes on its filesystem, as the kernel counts them.
             ///

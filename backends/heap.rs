@@ -1,7 +1,7 @@
 //! The store in a block of another allocator.
 #![allow(unsafe_code, reason = "implements a store")]
 
-use core::{alloc::Layout, fmt, ops::Range, ptr::NonNull};
+use core::{alloc::Layout, ops::Range, ptr::NonNull};
 
 use allocator_api2::alloc::Global;
 
@@ -116,11 +116,7 @@ unsafe impl<A: Allocator> BackingStore for Heap<A> {
     }
 }
 
-impl<A: Allocator> fmt::Debug for Heap<A> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Heap").field("region", &self.region).finish_non_exhaustive()
-    }
-}
+impl_debug!([A: Allocator] Heap<A>, "Heap");
 
 impl<A: Allocator> Drop for Heap<A> {
     fn drop(&mut self) {

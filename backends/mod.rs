@@ -3,6 +3,20 @@
 //! `Slice` and `Heap` are portable. The others are Linux's, and need no `std`, libc or global
 //! allocator.
 
+/// Implements `Debug` for a store, with what its user can ask it too.
+macro_rules! impl_debug {
+    ([$($generics:tt)*] $store:ty, $name:expr) => {
+        impl<$($generics)*> core::fmt::Debug for $store {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.debug_struct($name)
+                    .field("capacity", &$crate::BackingStore::region(self).len())
+                    .field("capabilities", &$crate::BackingStore::capabilities(self))
+                    .finish_non_exhaustive()
+            }
+        }
+    };
+}
+
 #[cfg(all(feature = "linux", target_os = "linux"))]
 mod anon;
 #[cfg(all(feature = "linux", target_os = "linux"))]

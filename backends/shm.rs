@@ -22,7 +22,6 @@ use crate::{
 /// assert!(arena.store().storage_bytes()? >= 224 * 224 * 3 * 4);
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Shm {
     pub(crate) file: FileStore,
 }

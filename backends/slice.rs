@@ -16,7 +16,6 @@ use crate::{BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind,
 /// assert!(arena.stats().largest_free > 3800);
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Slice<'a> {
     region: NonNull<[u8]>,
     borrow: PhantomData<&'a mut [MaybeUninit<u8>]>,
@@ -63,10 +62,11 @@ unsafe impl BackingStore for Slice<'_> {
 // SAFETY: it is private, and calls nothing.
 unsafe impl GlobalStore for Slice<'static> {}
 
+impl_debug!([] Slice<'_>, "Slice");
+
 /// `N` bytes that can be a `static` and be turned into a [`Slice`] once, in safe code.
 ///
 /// See [`GlobalArena`](crate::GlobalArena) for an example.
-#[derive(Debug)]
 pub struct StaticBuffer<const N: usize> {
     memory: UnsafeCell<[MaybeUninit<u8>; N]>,
     /// Locked for good by the first `take`.
@@ -93,6 +93,13 @@ impl<const N: usize> StaticBuffer<N> {
         core::mem::forget(self.taken.try_lock().ok_or(taken)?);
         // SAFETY: the lock is never released, so this is the only reference ever made.
         Ok(Slice::new(unsafe { &mut *self.memory.get() }))
+    }
+}
+
+impl<const N: usize> core::fmt::Debug for StaticBuffer<N> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let taken = self.taken.is_locked();
+        f.debug_struct("StaticBuffer").field("len", &N).field("taken", &taken).finish()
     }
 }
 

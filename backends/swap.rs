@@ -31,7 +31,6 @@ type SwapFile = FileStore;
 /// assert_eq!(weights[12_345], 0.25);
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Swap {
     pub(crate) file: SwapFile,
 }

@@ -20,7 +20,6 @@ use crate::{
 /// println!("the file is in RAM: {}", arena.store().is_ram());
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct TmpFile {
     pub(crate) file: FileStore,
 }

@@ -8,10 +8,8 @@ use crate::table::Discard;
 /// Private, zeroed memory for an arena's tables, as [`BackingStore::bookkeeping`] returns it.
 ///
 /// [`BackingStore::bookkeeping`]: crate::BackingStore::bookkeeping
-#[derive(Debug)]
 pub struct Bookkeeping(Option<Owned>);
 
-#[derive(Debug)]
 struct Owned {
     memory: NonNull<[u8]>,
     release: unsafe fn(NonNull<[u8]>),
@@ -123,6 +121,12 @@ impl Bookkeeping {
         // SAFETY: the mapping is still ours alone, and anonymous memory needs no reservation.
         unsafe { residency.apply(pages, || Ok(())) }?;
         Ok(bookkeeping)
+    }
+}
+
+impl core::fmt::Debug for Bookkeeping {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Bookkeeping").field("len", &self.memory().map(NonNull::len)).finish()
     }
 }
 

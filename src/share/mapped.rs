@@ -29,7 +29,6 @@ use crate::{
 /// assert_eq!(unsafe { frame.view::<u8>(&image) }?.get(&[1, 0]), Some(&3));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 pub struct Mapped {
     pub(super) mapping: Mapping,
     span: Span<()>,
@@ -123,5 +122,11 @@ impl Mapped {
         // SAFETY: the range is inside the mapping.
         let start = unsafe { bytes.cast::<u8>().add(range.start) };
         Ok(NonNull::slice_from_raw_parts(start.cast(), range.len() / size_of::<T>()))
+    }
+}
+
+impl core::fmt::Debug for Mapped {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_tuple("Mapped").field(&self.span()).finish()
     }
 }
