@@ -6,6 +6,7 @@ use core::{
     fmt,
     ops::{Deref, DerefMut},
     ptr::NonNull,
+    slice,
 };
 
 use bytemuck::Zeroable;
@@ -71,6 +72,20 @@ impl<T: Zeroable, A: Allocator> Buffer<T, A> {
     }
 }
 
+impl<T: Zeroable + Clone, A: Allocator + Clone> Buffer<T, A> {
+    /// Clones the buffer in its own allocator, with the same alignment.
+    ///
+    /// # Errors
+    ///
+    /// As [`zeroed_in`](Self::zeroed_in).
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        let mut clone =
+            Self::zeroed_aligned_in(self.len(), self.layout.align(), self.allocator.clone())?;
+        clone.clone_from_slice(self);
+        Ok(clone)
+    }
+}
+
 impl<T, A: Allocator> Buffer<T, A> {
     /// The allocator that holds the buffer.
     pub fn allocator(&self) -> &A {
@@ -105,6 +120,33 @@ impl<T, A: Allocator> AsMut<[T]> for Buffer<T, A> {
         self
     }
 }
+
+impl<'a, T, A: Allocator> IntoIterator for &'a Buffer<T, A> {
+    type Item = &'a T;
+    type IntoIter = slice::Iter<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl<'a, T, A: Allocator> IntoIterator for &'a mut Buffer<T, A> {
+    type Item = &'a mut T;
+    type IntoIter = slice::IterMut<'a, T>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter_mut()
+    }
+}
+
+/// Compares with another buffer, a slice, an array or a vector.
+impl<T: PartialEq, A: Allocator, R: AsRef<[T]> + ?Sized> PartialEq<R> for Buffer<T, A> {
+    fn eq(&self, other: &R) -> bool {
+        **self == *other.as_ref()
+    }
+}
+
+impl<T: Eq, A: Allocator> Eq for Buffer<T, A> {}
 
 impl<T: fmt::Debug, A: Allocator> fmt::Debug for Buffer<T, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -38,7 +38,8 @@ pub enum ErrorKind {
     LockLimit,
     /// The process or the system has no descriptor left.
     DescriptorLimit,
-    /// The pager's budget cannot hold what must be resident at once.
+    /// The pager's budget cannot hold what must be resident at once, or a [`Quota`](crate::Quota)
+    /// would be passed.
     OverBudget,
     /// An argument is out of range, or belongs to something else.
     InvalidInput,

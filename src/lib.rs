@@ -20,6 +20,9 @@ mod buffer;
 ))]
 mod collection;
 mod commit;
+mod compose;
+#[cfg(feature = "allocator-api2-02")]
+mod dual;
 #[cfg(feature = "alloc")]
 mod dump;
 mod error;
@@ -31,6 +34,8 @@ mod store;
 mod sys;
 mod table;
 mod unwind;
+#[cfg(feature = "alloc")]
+mod vec_ext;
 
 #[path = "../backends/mod.rs"]
 pub mod backends;
@@ -57,12 +62,20 @@ pub use allocator_api2::{boxed::Box, vec::Vec};
 pub use arena::Handle;
 #[cfg(feature = "alloc")]
 pub use arena::LocalHandle;
-pub use arena::{Arena, Builder, Bump, Cache, GlobalArena, LocalArena, Scope, Stats, TinyArena};
+pub use arena::{
+    Arena, Builder, Bump, Cache, Extent, GlobalArena, LocalArena, Refusal, Scope, Shortage, Stats,
+    TinyArena,
+};
 pub use bookkeeping::Bookkeeping;
 pub use buffer::Buffer;
+pub use compose::{Bank, Fallback, Quota};
+#[cfg(feature = "allocator-api2-02")]
+pub use dual::DualAllocator;
 pub use error::{Error, ErrorKind};
 pub use lock::DefaultLock;
 pub use store::{BackingStore, Capabilities, Contents, GlobalStore, StoreAllocator};
+#[cfg(feature = "alloc")]
+pub use vec_ext::VecExt;
 pub use {bytemuck, lock_api};
 
 /// Makes the manual's snippets into doctests.

@@ -52,6 +52,12 @@ impl Region {
         pointer.addr().wrapping_sub(self.address())
     }
 
+    /// The region's length, if it contains `address`.
+    #[inline]
+    pub(crate) fn len_around(self, address: NonNull<u8>) -> Option<usize> {
+        (self.offset(address.as_ptr()) < self.len()).then_some(self.len())
+    }
+
     /// The offsets of the bytes of `value`, unless they lie outside. An empty value is at `0..0`.
     #[cfg(any(
         all(feature = "alloc", target_has_atomic = "ptr"),

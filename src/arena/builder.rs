@@ -23,13 +23,20 @@ pub struct Builder {
     pub(super) min_align: usize,
     pub(super) retention: Option<usize>,
     pub(super) commit_limit: usize,
+    pub(super) cache_limit: usize,
     pub(super) record_sizes: bool,
 }
 
 impl Builder {
     /// The defaults: blocks aligned to at least 16, and no limits.
     pub const fn new() -> Self {
-        Self { min_align: 1, retention: None, commit_limit: usize::MAX, record_sizes: false }
+        Self {
+            min_align: 1,
+            retention: None,
+            commit_limit: usize::MAX,
+            cache_limit: usize::MAX,
+            record_sizes: false,
+        }
     }
 
     /// Aligns every block that is not empty to at least `align` bytes, a power of two.
@@ -50,8 +57,19 @@ impl Builder {
 
     /// Fails allocations that would commit more than `bytes`, counted in the store's granules.
     /// [`set_commit_limit`](Arena::set_commit_limit) changes it later.
+    ///
+    /// It bounds storage. To count the bytes of blocks exactly, use a [`Quota`](crate::Quota).
     pub const fn commit_limit(self, bytes: usize) -> Self {
         Self { commit_limit: bytes, ..self }
+    }
+
+    /// Lets each [`Cache`](crate::Cache) of the arena hold at most `bytes` of free blocks, those of a
+    /// threaded global allocator too.
+    ///
+    /// Each of the 64 small sizes gets an equal share. A size whose share is under two blocks is not
+    /// cached, and takes the arena's lock on every call.
+    pub const fn cache_limit(self, bytes: usize) -> Self {
+        Self { cache_limit: bytes, ..self }
     }
 
     /// Keeps the size of each block in the tables, so that it can be freed or resized from its

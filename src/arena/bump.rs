@@ -6,7 +6,7 @@
 use core::{alloc::Layout, cell::Cell, fmt, ptr::NonNull};
 
 use super::{
-    OUT_OF_SPACE, Stats,
+    OUT_OF_SPACE, Refusal, Stats,
     raw::{Fill, RawAlloc, dangling},
 };
 use crate::{
@@ -55,7 +55,7 @@ pub struct Bump<S> {
     /// An offset: committed memory below it may not be zero.
     dirty: Cell<usize>,
     commit_limit: Cell<usize>,
-    last_error: Cell<Option<Error>>,
+    last_refusal: Cell<Option<Refusal>>,
     in_store: Cell<bool>,
     store: S,
 }
@@ -76,7 +76,7 @@ impl<S: BackingStore> Bump<S> {
             reach: Cell::new(0),
             dirty: Cell::new(0),
             commit_limit: Cell::new(usize::MAX),
-            last_error: Cell::new(None),
+            last_refusal: Cell::new(None),
             in_store: Cell::new(false),
             store,
         })
@@ -112,19 +112,27 @@ impl<S: BackingStore> Bump<S> {
 
     /// The counters. `live` is everything up to the end of the latest block.
     pub fn stats(&self) -> Stats {
+        let peak_live = self.reach.get().max(self.used());
         Stats {
             capacity: self.region.len(),
             live: self.used(),
+            peak_live,
             committed: self.committed(),
+            commit_limit: Some(self.commit_limit.get()).filter(|&limit| limit != usize::MAX),
             largest_free: self.region.len() - self.used(),
             bookkeeping: 0,
-            needed_capacity: self.reach.get().max(self.used()).max(1),
+            needed_capacity: peak_live.max(1),
         }
     }
 
     /// Why the latest failed allocation failed. A success does not clear it.
     pub fn last_error(&self) -> Option<Error> {
-        self.last_error.get()
+        self.last_refusal().map(|refusal| refusal.error)
+    }
+
+    /// The same failure, with what was asked for and how much was free.
+    pub fn last_refusal(&self) -> Option<Refusal> {
+        self.last_refusal.get()
     }
 
     /// Sets or lifts a limit on committed bytes, counted in the store's granules. Memory that is
@@ -148,6 +156,11 @@ impl<S: BackingStore> Bump<S> {
 
     fn committed(&self) -> usize {
         self.end.get() - self.base()
+    }
+
+    /// The bytes above the cursor, as far as the commit limit allows.
+    fn free_bytes(&self) -> usize {
+        self.commit_limit.get().clamp(self.committed(), self.region.len()) - self.used()
     }
 
     /// Moves the cursor back to `offset`.
@@ -189,33 +202,33 @@ impl<S: BackingStore> Bump<S> {
         if layout.size() == 0 {
             return Some(dangling(layout));
         }
-        self.commit(padding(self.cursor.get() + 1, layout.align()) + layout.size())?;
+        let bytes = padding(self.cursor.get() + 1, layout.align()) + layout.size();
+        if let Err(error) = self.commit(bytes) {
+            self.last_refusal.set(Some(Refusal::new(layout, self.free_bytes(), error)));
+            return None;
+        }
         self.alloc(layout, fill)
     }
 
-    /// Commits up to `bytes` past the cursor, or records why it cannot.
+    /// Commits up to `bytes` past the cursor.
     #[cold]
-    fn commit(&self, bytes: usize) -> Option<()> {
-        let attempt = || {
-            if !self.store.is_in_this_process() {
-                return Err(FORKED);
-            }
-            if bytes > self.region.len() - self.used() {
-                return Err(OUT_OF_SPACE);
-            }
-            let end = (self.used() + bytes).next_multiple_of(self.granule).min(self.region.len());
-            if end > self.commit_limit.get() {
-                return Err(OVER_LIMIT);
-            }
-            let _store = self.enter()?;
-            // SAFETY: these are the next granules, which are uncommitted. Callers come here only
-            // when `bytes` do not fit in committed memory, so there is at least one.
-            let contents =
-                unsafe { commit::commit(&self.store, self.region, self.committed()..end) }?;
-            self.add_committed(end, contents);
-            Ok(())
-        };
-        attempt().map_err(|error| self.last_error.set(Some(error))).ok()
+    fn commit(&self, bytes: usize) -> Result<(), Error> {
+        if !self.store.is_in_this_process() {
+            return Err(FORKED);
+        }
+        if bytes > self.region.len() - self.used() {
+            return Err(OUT_OF_SPACE);
+        }
+        let end = (self.used() + bytes).next_multiple_of(self.granule).min(self.region.len());
+        if end > self.commit_limit.get() {
+            return Err(OVER_LIMIT);
+        }
+        let _store = self.enter()?;
+        // SAFETY: these are the next granules, which are uncommitted. Callers come here only
+        // when `bytes` do not fit in committed memory, so there is at least one.
+        let contents = unsafe { commit::commit(&self.store, self.region, self.committed()..end) }?;
+        self.add_committed(end, contents);
+        Ok(())
     }
 
     /// Records that the region is committed up to `end`, and what the new part holds.
@@ -280,7 +293,7 @@ impl<S: BackingStore> RawAlloc for Bump<S> {
             if self.advance(more, 1, fill).is_some() {
                 return true;
             }
-            if self.commit(more).is_none() {
+            if self.commit(more).is_err() {
                 break;
             }
         }
@@ -288,6 +301,7 @@ impl<S: BackingStore> RawAlloc for Bump<S> {
     }
 }
 
+impl_unwind_safe!([S] Bump<S>);
 impl_store_allocator!([S: BackingStore] Bump<S>, |self| self, &self.store);
 
 impl<S: BackingStore> fmt::Debug for Bump<S> {

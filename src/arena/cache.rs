@@ -20,8 +20,9 @@ use crate::{
 /// may be freed through any cache of the arena, or through the arena. Collections that cross
 /// threads use `&Arena` or a [`Handle`](crate::Handle) instead.
 ///
-/// The free blocks that a cache holds count as live until it is flushed or dropped. It holds them
-/// inline, so it is about 4,096 words large.
+/// The free blocks that a cache holds count as live until it is flushed or dropped. They are up to
+/// 2 MiB, or the arena's [cache limit](crate::Builder::cache_limit). It lists them inline, so it is
+/// about 4,096 words large.
 ///
 /// ```
 /// use stowage::{Arena, Box, backends::Heap};
@@ -64,7 +65,7 @@ impl<S: BackingStore, L: RawMutex> Arena<S, L> {
     #[inline]
     pub fn cache(&self) -> Cache<'_, S, L> {
         let engine = &self.engine;
-        let slots = CacheSlots::new(engine.stack_depth());
+        let slots = CacheSlots::new(engine.cache_depths());
         let stacks = CacheStacks(UnsafeCell::new(Stacks::new(slots, engine.region().address())));
         Cache { arena: self, region: engine.region(), classes: engine.classes(), stacks }
     }
@@ -95,7 +96,7 @@ impl<'a, S: BackingStore, L: RawMutex> Cache<'a, S, L> {
             (&raw mut (*cache).arena).write(arena);
             (&raw mut (*cache).region).write(engine.region());
             (&raw mut (*cache).classes).write(engine.classes());
-            (*cache).stacks.0.get_mut().reset(engine.region().address(), engine.stack_depth());
+            (*cache).stacks.0.get_mut().reset(engine.region().address(), engine.cache_depths());
         }
         Some(block.cast())
     }
@@ -136,6 +137,7 @@ impl<S: BackingStore, L: RawMutex> Front for Cache<'_, S, L> {
     }
 }
 
+impl_unwind_safe!([S: BackingStore, L: RawMutex] Cache<'_, S, L>);
 impl_store_allocator!([S: BackingStore, L: RawMutex] Cache<'_, S, L>, |self| self, self.arena.store());
 
 impl<S: BackingStore, L: RawMutex> fmt::Debug for Cache<'_, S, L> {

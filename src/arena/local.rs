@@ -32,6 +32,7 @@ impl<S: BackingStore> LocalArena<S> {
     }
 }
 
+impl_unwind_safe!([S] LocalArena<S>);
 impl_arena!([S: BackingStore] LocalArena<S>, "LocalArena");
 
 /// The lock of an engine that one thread owns. It is not `Sync`, so neither is the engine.

@@ -32,6 +32,14 @@ macro_rules! region_methods {
     };
 }
 
+/// Lets an allocator cross `catch_unwind`. Its tables are consistent wherever a panic can start.
+macro_rules! impl_unwind_safe {
+    ([$($generics:tt)*] $type:ty) => {
+        impl<$($generics)*> core::panic::UnwindSafe for $type {}
+        impl<$($generics)*> core::panic::RefUnwindSafe for $type {}
+    };
+}
+
 /// The methods and traits of a type whose field `engine` is an `Engine`.
 macro_rules! impl_arena {
     ([$($generics:tt)*] $type:ty, $name:literal) => {
@@ -55,6 +63,20 @@ macro_rules! impl_arena {
             /// Why the latest failed allocation failed. A success does not clear it.
             pub fn last_error(&self) -> Option<Error> {
                 self.engine.last_error()
+            }
+
+            /// The same failure, with what was asked for and how much was free.
+            pub fn last_refusal(&self) -> Option<crate::Refusal> {
+                self.engine.last_refusal()
+            }
+
+            /// The live and the free ranges, in the order of their addresses. It shows which blocks
+            /// keep a large range from being free, or storage from being trimmed.
+            ///
+            /// It allocates nothing, and holds no lock between steps. If blocks come and go meanwhile,
+            /// it still ends, but may not show them. Free blocks in a [`Cache`](crate::Cache) are live.
+            pub fn extents(&self) -> impl Iterator<Item = crate::Extent> {
+                self.engine.extents()
             }
 
             /// Changes or lifts the [commit limit](crate::Builder::commit_limit). Memory that is already

@@ -12,10 +12,12 @@ mod builder;
 mod bump;
 mod cache;
 mod engine;
+pub(crate) mod forward;
 mod global;
 #[cfg(feature = "alloc")]
 mod handle;
 mod local;
+mod refusal;
 mod scope;
 mod shared;
 mod stats;
@@ -24,19 +26,16 @@ mod tiny;
 pub use builder::Builder;
 pub use bump::Bump;
 pub use cache::Cache;
+pub use engine::Extent;
 pub use global::GlobalArena;
 #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
 pub use handle::Handle;
 #[cfg(feature = "alloc")]
 pub use handle::LocalHandle;
 pub use local::LocalArena;
+use refusal::OUT_OF_SPACE;
+pub use refusal::{Refusal, Shortage};
 pub use scope::Scope;
 pub use shared::Arena;
 pub use stats::Stats;
 pub use tiny::TinyArena;
-
-const OUT_OF_SPACE: crate::Error = crate::Error::new(
-    crate::ErrorKind::OutOfSpace,
-    "allocate",
-    "no free range is large enough; free something or choose a larger capacity",
-);

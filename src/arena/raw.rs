@@ -58,18 +58,15 @@ pub(crate) trait RawAlloc {
     /// `block` is live and has `layout`, which may be empty.
     unsafe fn free(&self, block: NonNull<u8>, layout: Layout);
 
-    /// Returns whether the block now has the layout `new`.
+    /// Returns whether the block now has the layout `new`. Only [`resize`](Self::resize) calls it, so
+    /// an allocator that has its own needs none.
     ///
     /// # Safety
     ///
     /// `block` is live, has the layout `old` and is aligned for `new`. Neither layout is empty.
-    unsafe fn resize_in_place(
-        &self,
-        block: NonNull<u8>,
-        old: Layout,
-        new: Layout,
-        fill: Fill,
-    ) -> bool;
+    unsafe fn resize_in_place(&self, _: NonNull<u8>, _: Layout, _: Layout, _: Fill) -> bool {
+        false
+    }
 
     /// Grows or shrinks a block, in place if it can. On failure the block is unchanged.
     ///
@@ -89,12 +86,28 @@ pub(crate) trait RawAlloc {
         if may_stay(block, old, new) && unsafe { self.resize_in_place(block, old, new, fill) } {
             return Some(block);
         }
-        let (moved, kept) = (self.alloc(new, fill)?, old.size().min(new.size()));
-        // SAFETY: both blocks are live, so they are distinct, and both hold `kept` bytes.
-        unsafe { block.copy_to_nonoverlapping(moved, kept) };
+        let target = self.alloc(new, fill)?;
+        // SAFETY: the caller gives the old block up, and the target is new.
+        Some(unsafe { self.move_to(block, [old, new], target) })
+    }
+
+    /// Copies what fits of `block` to `target`, frees it, and returns `target`.
+    ///
+    /// # Safety
+    ///
+    /// They are two live blocks, with the layouts `old` and `new`.
+    #[inline]
+    unsafe fn move_to(
+        &self,
+        block: NonNull<u8>,
+        [old, new]: [Layout; 2],
+        target: NonNull<u8>,
+    ) -> NonNull<u8> {
+        // SAFETY: the blocks are distinct, and both hold this many bytes.
+        unsafe { block.copy_to_nonoverlapping(target, old.size().min(new.size())) };
         // SAFETY: the caller gives the old block up.
         unsafe { self.free(block, old) };
-        Some(moved)
+        target
     }
 }
 
@@ -176,10 +189,65 @@ macro_rules! impl_allocator {
     };
 }
 
-/// Implements `StoreAllocator` and each `Allocator` trait for a type whose store is `S`.
+/// Implements `GlobalAlloc` for a type that is a [`RawAlloc`].
+macro_rules! impl_global_alloc {
+    ([$($generics:tt)*] $type:ty) => {
+        const _: () = {
+            use core::{alloc::{GlobalAlloc, Layout}, ptr::NonNull};
+
+            use $crate::{arena::raw::{Fill, RawAlloc}, unwind::no_unwind};
+
+            #[inline]
+            fn or_null(block: impl FnOnce() -> Option<NonNull<u8>>) -> *mut u8 {
+                no_unwind(block).map_or(core::ptr::null_mut(), NonNull::as_ptr)
+            }
+
+            // SAFETY: the type keeps the `Allocator` contract, which is the stricter one, and no call
+            // unwinds.
+            unsafe impl<$($generics)*> GlobalAlloc for $type {
+                #[inline]
+                unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+                    or_null(|| RawAlloc::alloc(self, layout, Fill::Any))
+                }
+
+                #[inline]
+                unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+                    or_null(|| RawAlloc::alloc(self, layout, Fill::Zeros))
+                }
+
+                #[inline]
+                unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+                    if let Some(block) = NonNull::new(block) {
+                        // SAFETY: the caller passes a live block with its layout.
+                        no_unwind(|| unsafe { self.free(block, layout) });
+                    }
+                }
+
+                #[inline]
+                unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+                    or_null(|| {
+                        let new = Layout::from_size_align(size, old.align()).ok()?;
+                        // SAFETY: the caller passes a live block with its layout.
+                        unsafe { self.resize(NonNull::new(block)?, old, new, Fill::Any) }
+                    })
+                }
+            }
+        };
+    };
+}
+
+/// Implements `StoreAllocator`, `Bank` and each `Allocator` trait for a type whose store is `S`.
 macro_rules! impl_store_allocator {
     ([$($generics:tt)*] $type:ty, |$this:ident| $raw:expr, $store:expr) => {
         impl_allocator!([$($generics)*] $type, |$this| $raw);
+
+        // SAFETY: the allocator has one store for life, whose region stays where it is.
+        unsafe impl<$($generics)*> $crate::Bank for $type {
+            #[inline]
+            fn range_len(&$this, address: core::ptr::NonNull<u8>) -> Option<usize> {
+                $crate::region::Region::new($store.region()).len_around(address)
+            }
+        }
 
         // SAFETY: the allocator has one store for life, and commits a block before handing it out.
         unsafe impl<$($generics)*> $crate::StoreAllocator for $type {

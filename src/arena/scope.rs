@@ -1,10 +1,20 @@
 //! Nested lifetimes in a scratch allocator.
 
-use core::{fmt, marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
+use core::{
+    alloc::Layout,
+    fmt,
+    marker::PhantomData,
+    mem::{ManuallyDrop, MaybeUninit},
+    ptr::NonNull,
+    slice, str,
+};
 
 use bytemuck::Zeroable;
 
-use super::{Bump, Stats};
+use super::{
+    Bump, OUT_OF_SPACE, Refusal, Stats,
+    raw::{Fill, RawAlloc},
+};
 use crate::{BackingStore, Buffer, Error, unwind::OnDrop};
 
 impl<S: BackingStore> Bump<S> {
@@ -47,6 +57,58 @@ impl<'a, S: BackingStore> Scope<'a, S> {
         Ok(unsafe { NonNull::from(&mut **buffer).as_mut() })
     }
 
+    /// Moves `value` into this scope, for as long as [`zeroed`](Self::zeroed) items last.
+    ///
+    /// It is never dropped, and can borrow only from the scope itself. For other values, use
+    /// `Box::try_new_in(value, &*scope)`.
+    ///
+    /// ```
+    /// let mut scratch = stowage::Bump::new(stowage::backends::Heap::new(4096)?)?;
+    /// scratch.scope(|scope| {
+    ///     let layer = scope.value((&*scope.str("conv")?, scope.slice(&[3, 3, 64])?))?;
+    ///     layer.1[2] *= 2;
+    ///     assert_eq!((layer.0, &*layer.1), ("conv", &[3, 3, 128][..]));
+    ///     Ok::<(), stowage::Error>(())
+    /// })?;
+    /// # Ok::<(), stowage::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// What [`last_error`](Self::last_error) then gives.
+    pub fn value<T>(&self, value: T) -> Result<&'a mut T, Error> {
+        let block = self.block(Layout::new::<T>())?;
+        // SAFETY: the block is new, has this layout, and lasts as the items of `zeroed` do.
+        Ok(unsafe { block.cast::<MaybeUninit<T>>().as_mut() }.write(value))
+    }
+
+    /// Copies `items` into this scope.
+    ///
+    /// # Errors
+    ///
+    /// As [`value`](Self::value).
+    pub fn slice<T: Copy>(&self, items: &[T]) -> Result<&'a mut [T], Error> {
+        let copy = self.block(Layout::for_value(items))?.cast::<T>();
+        // SAFETY: the block is new, and has the layout of `items`.
+        unsafe { copy.as_ptr().copy_from_nonoverlapping(items.as_ptr(), items.len()) };
+        // SAFETY: the items are now initialised, and last as those of `zeroed` do.
+        Ok(unsafe { slice::from_raw_parts_mut(copy.as_ptr(), items.len()) })
+    }
+
+    /// Copies `text` into this scope.
+    ///
+    /// # Errors
+    ///
+    /// As [`value`](Self::value).
+    pub fn str(&self, text: &str) -> Result<&'a mut str, Error> {
+        // SAFETY: the bytes are those of a `str`.
+        self.slice(text.as_bytes()).map(|bytes| unsafe { str::from_utf8_unchecked_mut(bytes) })
+    }
+
+    fn block(&self, layout: Layout) -> Result<NonNull<u8>, Error> {
+        self.bump.alloc(layout, Fill::Any).ok_or_else(|| self.last_error().unwrap_or(OUT_OF_SPACE))
+    }
+
     /// The allocator's counters.
     pub fn stats(&self) -> Stats {
         self.bump.stats()
@@ -56,8 +118,14 @@ impl<'a, S: BackingStore> Scope<'a, S> {
     pub fn last_error(&self) -> Option<Error> {
         self.bump.last_error()
     }
+
+    /// The same failure, with what was asked for and how much was free.
+    pub fn last_refusal(&self) -> Option<Refusal> {
+        self.bump.last_refusal()
+    }
 }
 
+impl_unwind_safe!([S] Scope<'_, S>);
 impl_store_allocator!([S: BackingStore] Scope<'_, S>, |self| self.bump, self.bump.store());
 
 impl<S: BackingStore> fmt::Debug for Scope<'_, S> {

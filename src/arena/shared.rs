@@ -50,4 +50,5 @@ impl<S: BackingStore> Arena<S> {
     }
 }
 
+impl_unwind_safe!([S, L] Arena<S, L>);
 impl_arena!([S: BackingStore, L: RawMutex] Arena<S, L>, "Arena");

@@ -9,11 +9,16 @@ pub struct Stats {
     /// What is allocated. Small blocks count with the size of their class, and blocks that wait in
     /// a [`Cache`](crate::Cache) count as allocated.
     pub live: usize,
+    /// The most that has been live at once. In an arena it is exact for blocks of over 1 KiB, and also
+    /// counts the free smaller ones that were kept at hand: up to 64 of each size in use.
+    pub peak_live: usize,
     /// What has storage reserved, in whole granules.
     pub committed: usize,
-    /// The largest block of alignment 1 that is sure to fit, storage permitting. Among very
-    /// many free ranges of nearly that size, one may be up to 3% larger. A `Slice` may hold more, by
-    /// giving up tables.
+    /// The limit on `committed`, if there is one.
+    pub commit_limit: Option<usize>,
+    /// The largest block of alignment 1 that is sure to fit, if storage and `commit_limit` permit.
+    /// Among very many free ranges of nearly that size, one may be up to 3% larger. A `Slice` may
+    /// hold more, by giving up tables.
     pub largest_free: usize,
     /// The most memory that the allocator's tables can have touched, less what `trim` has given back.
     /// For tables inside the region, what they take from it.

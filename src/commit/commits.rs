@@ -81,6 +81,15 @@ impl Commits {
         1 << self.shift
     }
 
+    pub(crate) fn limit(&self) -> Option<usize> {
+        Some(self.limit).filter(|&limit| limit != usize::MAX)
+    }
+
+    /// The most bytes that can have storage. What is committed stays usable if the limit is lowered.
+    pub(crate) fn ceiling(&self) -> usize {
+        self.limit.max(self.committed)
+    }
+
     pub(crate) fn set_limit(&mut self, bytes: usize) {
         self.limit = bytes;
     }

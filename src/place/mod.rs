@@ -4,8 +4,8 @@
 //! Placement never depends on spare capacity: a search that succeeds gives the same answer in every
 //! space of the same [`Method`] that is long enough to hold it.
 //!
-//! The paths that tensors take are inlined by force, except on bare metal, where that would cost a
-//! third more flash.
+//! The paths that tensors take are inlined by force, except on bare metal, where that would cost half
+//! as much flash again.
 
 mod bitmap;
 mod classes;
@@ -15,7 +15,7 @@ mod stacks;
 
 pub(crate) use classes::{Class, Classes};
 pub(crate) use space::{Dimensions, FreeRun, Method, Search, Space, Walk};
-pub(crate) use stacks::{CacheSlots, MAX_DEPTH, Slots, Stacks};
+pub(crate) use stacks::{CacheSlots, Depths, MAX_DEPTH, Slots, Stacks};
 
 /// The bytes from `address` up to the next multiple of `align`, a power of two.
 #[inline]

@@ -12,32 +12,46 @@ pub(crate) const MAX_DEPTH: usize = 64;
 
 /// The room for a set of stacks.
 pub(crate) trait Slots: DerefMut<Target = [usize]> {
-    /// The number of slots that may be used.
+    /// The number of slots that there would be, if every stack were as deep as that of this class.
     #[inline]
-    fn end(&self) -> usize {
+    fn end(&self, _: Class) -> usize {
         self.len()
     }
 }
 
 impl Slots for Table<usize> {}
 
+/// How deep each of a cache's stacks is, in the form of [`Slots::end`].
+pub(crate) struct Depths([u16; CLASSES]);
+
+impl Depths {
+    /// Up to `depth` blocks of each class, and `bytes` in all. A stack moves half of its depth at a
+    /// time, so it has two levels or none.
+    pub(crate) fn new(depth: usize, bytes: usize) -> Self {
+        Self(core::array::from_fn(|class| {
+            let depth = depth.min(bytes / CLASSES / Class::at(class).size());
+            (depth / 2 * 2 * CLASSES) as u16
+        }))
+    }
+}
+
 /// The room for a cache's stacks, which it holds inline.
 pub(crate) struct CacheSlots {
-    end: usize,
+    depths: Depths,
     slots: [usize; CLASSES * MAX_DEPTH],
 }
 
 impl CacheSlots {
     #[inline]
-    pub(crate) fn new(depth: usize) -> Self {
-        Self { end: CLASSES * depth, slots: [0; CLASSES * MAX_DEPTH] }
+    pub(crate) fn new(depths: Depths) -> Self {
+        Self { depths, slots: [0; CLASSES * MAX_DEPTH] }
     }
 }
 
 impl Slots for CacheSlots {
     #[inline]
-    fn end(&self) -> usize {
-        self.end
+    fn end(&self, class: Class) -> usize {
+        self.depths.0[class.index()].into()
     }
 }
 
@@ -86,12 +100,17 @@ impl Stacks<Table<usize>> {
 }
 
 impl Stacks<CacheSlots> {
+    /// Whether there is a stack for `class`.
+    pub(crate) fn holds(&self, class: Class) -> bool {
+        self.slots.end(class) > 0
+    }
+
     /// Makes empty stacks out of any others. All zeros are valid ones to start from.
     #[cfg(all(feature = "std", feature = "linux", target_os = "linux"))]
-    pub(crate) fn reset(&mut self, base: usize, depth: usize) {
+    pub(crate) fn reset(&mut self, base: usize, depths: Depths) {
         self.base = base;
         self.tops = core::array::from_fn(|class| class as u32);
-        self.slots.end = CLASSES * depth;
+        self.slots.depths = depths;
     }
 }
 
@@ -121,7 +140,7 @@ impl<M: Slots> Stacks<M> {
     #[inline]
     pub(crate) fn push_address(&mut self, class: Class, address: usize) -> bool {
         let top = self.tops[class.index()];
-        if top as usize >= self.slots.end() {
+        if top as usize >= self.slots.end(class) {
             return false;
         }
         self.slots[top as usize] = address;
@@ -130,14 +149,14 @@ impl<M: Slots> Stacks<M> {
     }
 
     /// The number of blocks that move to or from the space at a time.
-    fn batch(&self) -> usize {
-        self.slots.end() / CLASSES / 2
+    fn batch(&self, class: Class) -> usize {
+        self.slots.end(class) / CLASSES / 2
     }
 
     /// Pops a block, after refilling an empty stack from the space's slabs.
     pub(crate) fn pop_refilling(&mut self, class: Class, space: &mut Space) -> Option<usize> {
         self.pop(class).or_else(|| {
-            let batch = self.batch();
+            let batch = self.batch(class);
             let slots = self.slots[class.index()..].iter_mut().step_by(CLASSES).take(batch);
             self.tops[class.index()] +=
                 (space.take_small(class, self.base, slots) * CLASSES) as u32;
@@ -146,7 +165,7 @@ impl<M: Slots> Stacks<M> {
     }
 
     pub(crate) fn is_full(&self, class: Class) -> bool {
-        self.tops[class.index()] as usize >= self.slots.end()
+        self.tops[class.index()] as usize >= self.slots.end(class)
     }
 
     /// Frees the blocks in the upper half of a stack. `stop` is as for [`Space::release_small`].
@@ -157,7 +176,7 @@ impl<M: Slots> Stacks<M> {
         space: &mut Space,
         stop: impl Fn(&Space, FreeRun) -> Option<R>,
     ) -> Option<R> {
-        self.spill(class, self.batch(), space, stop)
+        self.spill(class, self.batch(class), space, stop)
     }
 
     /// As [`halve`](Self::halve), for every block of every stack.
@@ -192,7 +211,7 @@ impl<M: Slots> Stacks<M> {
 
     /// Moves one batch to `other`, if this stack has that many blocks and the other has room.
     pub(crate) fn pass_batch(&mut self, class: Class, other: &mut Stacks<impl Slots>) {
-        let batch = self.batch().min(other.batch());
+        let batch = self.batch(class).min(other.batch(class));
         if batch > 0 && self.len(class) >= batch && other.len(class) <= batch {
             let stride = batch * CLASSES;
             self.tops[class.index()] -= stride as u32;

@@ -12,7 +12,6 @@
 //!
 //! [`Table`] and [`Replay`] need no heap. The rest needs the `alloc` feature.
 
-mod forward;
 #[cfg(feature = "alloc")]
 mod log;
 #[cfg(feature = "alloc")]

@@ -5,9 +5,10 @@ use alloc::format;
 use core::{alloc::Layout, cell::RefCell, fmt, ptr::NonNull};
 
 use super::{
-    Trace, forward,
+    Trace,
     log::{Live, Log, not_empty},
 };
+use crate::arena::forward;
 use crate::{
     Allocator,
     arena::raw::{Fill, RawAlloc},

@@ -9,7 +9,8 @@
 
 use core::{alloc::Layout, cell::Cell, fmt, ptr::NonNull};
 
-use super::{Step, Table, forward, script::Script};
+use super::{Step, Table, script::Script};
+use crate::arena::forward;
 use crate::{
     Allocator, Error, ErrorKind,
     arena::raw::{Fill, RawAlloc, dangling},

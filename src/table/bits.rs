@@ -34,6 +34,11 @@ impl Bits {
         self.0.set(at / WORD, others | usize::from(value) << (at % WORD));
     }
 
+    /// The number of set bits.
+    pub(crate) fn count(&self) -> usize {
+        (0..self.0.len()).map(|word| self.0.get(word).count_ones() as usize).sum()
+    }
+
     /// The first bit in `range` that equals `value`, or else `range.end`.
     #[cfg_attr(target_os = "none", inline(never))]
     #[cfg_attr(not(target_os = "none"), inline)]

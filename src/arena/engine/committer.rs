@@ -58,7 +58,7 @@ impl<'a> Committer<'a> {
         let _gate = self.locks.enter_store()?;
         let mut claim = self.locked(|ledger| {
             ledger.commits().check_limit(block.clone())?;
-            Ok(ledger.commits().claim(block.clone()))
+            Ok(ledger.claim(block.clone()))
         })?;
         loop {
             self.fill(&claim, fill);
@@ -67,7 +67,7 @@ impl<'a> Committer<'a> {
             let contents = unsafe { commit::commit(self.store, self.region, hole.clone()) }?;
             let record = |ledger: &mut Ledger| {
                 ledger.commits().add(hole, contents);
-                ledger.commits().claim(claim.bytes.end..block.end)
+                ledger.claim(claim.bytes.end..block.end)
             };
             // If the lock panicked here, the store would have a commit that the ledger lacks.
             claim = no_unwind(|| self.locked(record));

@@ -218,10 +218,8 @@ impl<F: Front> RawAlloc for F {
         let is_huge = (Supplier::HUGE..=new.size()).contains(&old.size());
         // SAFETY: both blocks are live, and the new one is at least as long.
         if !(is_huge && unsafe { self.supplier().move_huge(block, old.size(), moved) }) {
-            // SAFETY: both blocks are live, so they are distinct, and both hold this many bytes.
-            unsafe { block.copy_to_nonoverlapping(moved, old.size().min(new.size())) };
-            // SAFETY: the caller gives the old block up.
-            unsafe { self.free(block, old) };
+            // SAFETY: the caller gives the old block up, and the other is new.
+            unsafe { self.move_to(block, [old, new], moved) };
         }
         Some(moved)
     }

@@ -6,8 +6,9 @@ use core::{alloc::Layout, ops::Range};
 
 use super::geometry::{Division, Geometry};
 use crate::{
-    Error, Stats,
-    commit::Commits,
+    Error, Refusal, Stats,
+    arena::OUT_OF_SPACE,
+    commit::{Claim, Commits},
     place::{CacheSlots, Class, Classes, FreeRun, Search, Slots, Space, Stacks, Walk, padding},
     table::{Discard, Table},
 };
@@ -25,7 +26,9 @@ pub(in crate::arena) struct Ledger {
     commits: Commits,
     /// How to give the RAM of tables back, if that can be done.
     discard: Option<Discard>,
-    last_error: Option<Error>,
+    /// The most bytes that the space has had live. Blocks that never got storage do not count.
+    peak: usize,
+    last_refusal: Option<Refusal>,
 }
 
 /// What a small request got.
@@ -45,7 +48,7 @@ impl Ledger {
         commits: Commits,
         discard: Option<Discard>,
     ) -> Self {
-        Self { stacks, space, commits, discard, last_error: None }
+        Self { stacks, space, commits, discard, peak: 0, last_refusal: None }
     }
 
     #[inline]
@@ -53,12 +56,37 @@ impl Ledger {
         &mut self.commits
     }
 
-    pub(in crate::arena) fn last_error(&self) -> Option<Error> {
-        self.last_error
+    pub(super) fn space(&self) -> &Space {
+        &self.space
     }
 
-    pub(super) fn fail(&mut self, error: Error) {
-        self.last_error = Some(error);
+    pub(super) fn last_refusal(&self) -> Option<Refusal> {
+        self.last_refusal
+    }
+
+    /// Records that a block of `layout`, which takes `footprint` bytes, could not be had.
+    pub(super) fn refuse(&mut self, layout: Layout, footprint: usize, error: Error) {
+        let under_limit = self.commits.ceiling().saturating_sub(self.space.live());
+        let free = self.space.free_bytes().min(under_limit);
+        let in_pieces = error == OUT_OF_SPACE && footprint <= free && self.space.live() > 0;
+        self.last_refusal = Some(match in_pieces {
+            true => Refusal::fragmented(layout, free),
+            false => Refusal::new(layout, free, error),
+        });
+    }
+
+    #[inline]
+    fn note_peak(&mut self) {
+        self.peak = self.peak.max(self.space.live());
+    }
+
+    /// As [`Commits::claim`], for bytes that have been placed.
+    pub(super) fn claim(&mut self, bytes: Range<usize>) -> Claim {
+        let claim = self.commits.claim(bytes);
+        if claim.hole.is_none() {
+            self.note_peak();
+        }
+        claim
     }
 
     #[inline]
@@ -68,14 +96,16 @@ impl Ledger {
 
     /// Pops a block, after refilling an empty stack from existing slabs.
     pub(super) fn refill(&mut self, class: Class, cached: Cached<'_>) -> Option<usize> {
-        match cached {
-            _ if !self.space.has_slabs() && cached.is_none() => self.stacks.pop(class),
+        let block = match cached.filter(|stacks| stacks.holds(class)) {
+            None if !self.space.has_slabs() => self.stacks.pop(class),
             None => self.stacks.pop_refilling(class, &mut self.space),
             Some(stacks) => {
                 self.stacks.pass_batch(class, stacks);
                 stacks.pop_refilling(class, &mut self.space)
             }
-        }
+        };
+        self.note_peak();
+        block
     }
 
     /// Finds a small block in a slab, which may be a new one.
@@ -141,7 +171,9 @@ impl Ledger {
             })
         }
         let Self { stacks, space, commits, .. } = self;
-        let Some(cached) = cached else { return overflow(stacks, class, block, space, commits) };
+        let Some(cached) = cached.filter(|cached| cached.holds(class)) else {
+            return overflow(stacks, class, block, space, commits);
+        };
         // Blocks that one thread frees and another allocates then skip the slabs.
         if cached.is_full(class) {
             cached.pass_batch(class, stacks);
@@ -175,7 +207,11 @@ impl Ledger {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn take(&mut self, size: usize, align: usize) -> Result<usize, Option<usize>> {
         let offset = self.space.allocate_plain(size, align).ok_or(None)?;
-        if self.commits.claim_whole(offset..offset + size) { Ok(offset) } else { Err(Some(offset)) }
+        if !self.commits.claim_whole(offset..offset + size) {
+            return Err(Some(offset));
+        }
+        self.note_peak();
+        Ok(offset)
     }
 
     /// Places a run, which may lie in granules that are not committed.
@@ -290,7 +326,9 @@ impl Ledger {
         Stats {
             capacity: geometry.capacity(),
             live,
+            peak_live: self.peak,
             committed: self.commits.committed(),
+            commit_limit: self.commits.limit(),
             largest_free,
             bookkeeping: geometry.table_bytes_in_use(&self.space, reach),
             needed_capacity: if ran_out {

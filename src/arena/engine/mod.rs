@@ -13,6 +13,7 @@
 //! Each uses only those below it, and only the first two are generic over the store.
 
 mod committer;
+mod extents;
 mod front;
 mod geometry;
 mod ledger;
@@ -22,7 +23,10 @@ mod loom_tests;
 mod recorded;
 mod supplier;
 
+use core::alloc::Layout;
+
 use committer::Committer;
+pub use extents::Extent;
 pub(super) use front::Front;
 use geometry::Geometry;
 use ledger::{Ledger, Surplus};
@@ -30,11 +34,11 @@ use lock_api::RawMutex;
 use locks::Locks;
 pub(super) use supplier::Supplier;
 
-use super::{Builder, Stats, raw::Fill};
+use super::{Builder, Refusal, Stats, raw::Fill};
 use crate::{
     BackingStore, Bookkeeping, Error,
     commit::FORKED,
-    place::{Class, Classes},
+    place::{Class, Classes, Depths},
     region::Region,
 };
 
@@ -43,6 +47,7 @@ pub(super) struct Engine<S, L> {
     region: Region,
     classes: Classes,
     geometry: Geometry,
+    cache_limit: usize,
     store: S,
     /// The memory of the ledger's tables, unless they are in the region.
     _tables: Bookkeeping,
@@ -54,7 +59,8 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
         // SAFETY: the engine owns the store, which is new, and keeps it and the tables with the ledger.
         let (geometry, ledger, _tables) = unsafe { Geometry::set_up(&store, options) }?;
         let (region, classes) = (geometry.region(), geometry.classes(options.min_align));
-        Ok(Self { locks: Locks::new(ledger, local), region, classes, geometry, store, _tables })
+        let (locks, cache_limit) = (Locks::new(ledger, local), options.cache_limit);
+        Ok(Self { locks, region, classes, geometry, cache_limit, store, _tables })
     }
 
     #[inline]
@@ -63,8 +69,8 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
     }
 
     #[inline]
-    pub(super) fn stack_depth(&self) -> usize {
-        self.geometry.stack_depth()
+    pub(super) fn cache_depths(&self) -> Depths {
+        Depths::new(self.geometry.stack_depth(), self.cache_limit)
     }
 
     /// Runs `work` on the ledger. It must not call the store or anything else outside the crate.
@@ -89,7 +95,9 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
         self.try_locked(|ledger| ledger.stats(&self.geometry, self.classes)).unwrap_or(Stats {
             capacity,
             live: 0,
+            peak_live: 0,
             committed: 0,
+            commit_limit: None,
             largest_free: 0,
             bookkeeping: 0,
             needed_capacity: capacity,
@@ -97,7 +105,13 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
     }
 
     pub(super) fn last_error(&self) -> Option<Error> {
-        self.try_locked(|ledger| ledger.last_error()).unwrap_or_else(Some)
+        self.last_refusal().map(|refusal| refusal.error)
+    }
+
+    /// A forked child that has no region records nothing, so what it asked for is not known.
+    pub(super) fn last_refusal(&self) -> Option<Refusal> {
+        self.try_locked(|ledger| ledger.last_refusal())
+            .unwrap_or_else(|error| Some(Refusal::new(Layout::new::<()>(), 0, error)))
     }
 
     #[cfg(all(feature = "std", feature = "linux", target_os = "linux"))]

@@ -1,5 +1,6 @@
 //! An arena as the program's global allocator.
 
+mod report;
 #[cfg_attr(
     not(all(feature = "std", feature = "linux", target_os = "linux")),
     path = "unthreaded.rs"
@@ -7,7 +8,7 @@
 mod threaded;
 
 use core::{
-    alloc::{GlobalAlloc, Layout},
+    alloc::Layout,
     cell::UnsafeCell,
     fmt,
     ptr::{self, NonNull},
@@ -20,7 +21,7 @@ use super::{
     Arena, Builder,
     raw::{Fill, RawAlloc},
 };
-use crate::{DefaultLock, Error, GlobalStore, unwind::no_unwind};
+use crate::{Bank, DefaultLock, Error, GlobalStore, Refusal, unwind::no_unwind};
 
 /// A `#[global_allocator]` that makes its store and its [`Arena`] on first use.
 ///
@@ -40,9 +41,13 @@ use crate::{DefaultLock, Error, GlobalStore, unwind::no_unwind};
 /// All threads of an arena from [`new`](Self::new) share one lock, so a child that is forked while
 /// other threads run must not allocate before it calls `exec`. On Linux with `std`, use
 /// `GlobalArena::threaded` over an `Anon` store, which has neither limit.
+///
+/// It is also an [`Allocator`](crate::Allocator), so it can be one bank of a global
+/// [`Fallback`](crate::Fallback).
 pub struct GlobalArena<S, L = DefaultLock> {
     make_store: fn() -> Result<S, Error>,
     options: Builder,
+    report: Option<fn(Refusal)>,
     starting: Mutex<L, ()>,
     /// Set once `arena` is written, after which it is only read.
     started: AtomicBool,
@@ -66,6 +71,7 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
         Self {
             make_store,
             options,
+            report: None,
             starting: Mutex::new(()),
             started,
             arena: UnsafeCell::new(None),
@@ -81,14 +87,20 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
     #[inline]
     pub fn arena(&self) -> Result<&Arena<S, L>, Error> {
         loop {
-            if self.started.load(Ordering::Acquire) {
-                // SAFETY: nothing writes the cell once `started` is set.
-                if let Some(arena) = unsafe { &*self.arena.get() } {
-                    return arena.as_ref().map_err(|error| *error);
-                }
+            if let Some(arena) = self.started() {
+                return arena;
             }
             self.start();
         }
+    }
+
+    #[inline]
+    fn started(&self) -> Option<Result<&Arena<S, L>, Error>> {
+        if !self.started.load(Ordering::Acquire) {
+            return None;
+        }
+        // SAFETY: nothing writes the cell once `started` is set.
+        Some(unsafe { &*self.arena.get() }.as_ref()?.as_ref().map_err(|error| *error))
     }
 
     #[cold]
@@ -105,16 +117,24 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
     }
 
     /// Runs `work` through the thread's cache, or else on the arena itself. As a global allocator
-    /// must, it never unwinds, and fails with a null pointer.
+    /// must, it never unwinds.
     #[inline(always)]
-    fn serve(&self, work: impl Work) -> *mut u8 {
-        let block = no_unwind(|| {
+    fn serve(&self, work: impl Work) -> Option<NonNull<u8>> {
+        no_unwind(|| {
             // SAFETY: these are the arena's types, and the cache is not kept.
             if let Some(cache) = unsafe { self.threaded.member.cache::<S, L>() } {
                 return work.run(cache);
             }
             self.serve_uncached(work)
-        });
+        })
+    }
+
+    /// The answer to a call of `GlobalAlloc` that wanted a block of `layout`.
+    #[inline(always)]
+    fn answer(&self, block: Option<NonNull<u8>>, layout: Layout) -> *mut u8 {
+        if block.is_none() {
+            self.report_refusal(layout);
+        }
         block.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
@@ -127,14 +147,14 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
     }
 }
 
-/// One call of [`GlobalAlloc`], whose caller has vouched for its arguments.
+/// One call, whose caller has vouched for its arguments.
 trait Work {
     fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>>;
 }
 
 struct Alloc<const ZEROED: bool>(Layout);
-struct Free(*mut u8, Layout);
-struct Resize(*mut u8, Layout, usize);
+struct Free(NonNull<u8>, Layout);
+struct Resize(NonNull<u8>, Layout, Layout, Fill);
 
 impl<const ZEROED: bool> Work for Alloc<ZEROED> {
     #[inline(always)]
@@ -146,8 +166,8 @@ impl<const ZEROED: bool> Work for Alloc<ZEROED> {
 impl Work for Free {
     #[inline(always)]
     fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>> {
-        // SAFETY: the caller of `dealloc` passes a live block with its layout.
-        unsafe { allocator.free(NonNull::new(self.0)?, self.1) };
+        // SAFETY: the caller passes a live block with its layout.
+        unsafe { allocator.free(self.0, self.1) };
         None
     }
 }
@@ -155,34 +175,76 @@ impl Work for Free {
 impl Work for Resize {
     #[inline(always)]
     fn run(self, allocator: &impl RawAlloc) -> Option<NonNull<u8>> {
-        let Self(block, old, size) = self;
-        let new = Layout::from_size_align(size, old.align()).ok()?;
-        // SAFETY: the caller of `realloc` passes a live block with its layout.
-        unsafe { allocator.resize(NonNull::new(block)?, old, new, Fill::Any) }
+        let Self(block, old, new, fill) = self;
+        // SAFETY: the caller passes a live block with its layout.
+        unsafe { allocator.resize(block, old, new, fill) }
     }
 }
 
-// SAFETY: the arena keeps the `Allocator` contract, which is the stricter one, and `serve` stops
-// unwinding.
-unsafe impl<S: GlobalStore, L: RawMutex> GlobalAlloc for GlobalArena<S, L> {
+impl<S: GlobalStore, L: RawMutex> RawAlloc for GlobalArena<S, L> {
+    #[inline(always)]
+    fn alloc(&self, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+        match fill {
+            Fill::Any => self.serve(Alloc::<false>(layout)),
+            Fill::Zeros => self.serve(Alloc::<true>(layout)),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
+        self.serve(Free(block, layout));
+    }
+
+    #[inline(always)]
+    unsafe fn resize(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        fill: Fill,
+    ) -> Option<NonNull<u8>> {
+        self.serve(Resize(block, old, new, fill))
+    }
+}
+
+impl_allocator!([S: GlobalStore, L: RawMutex] GlobalArena<S, L>, |self| self);
+impl_unwind_safe!([S, L] GlobalArena<S, L>);
+
+// SAFETY: the arena keeps the `Allocator` contract, which is the stricter one, and neither `serve`
+// nor the report unwinds.
+unsafe impl<S: GlobalStore, L: RawMutex> core::alloc::GlobalAlloc for GlobalArena<S, L> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.serve(Alloc::<false>(layout))
+        self.answer(RawAlloc::alloc(self, layout, Fill::Any), layout)
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        self.serve(Alloc::<true>(layout))
+        self.answer(RawAlloc::alloc(self, layout, Fill::Zeros), layout)
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        self.serve(Free(block, layout));
+        if let Some(block) = NonNull::new(block) {
+            // SAFETY: the caller passes a live block with its layout.
+            unsafe { self.free(block, layout) };
+        }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
-        self.serve(Resize(block, old, size))
+        let new = Layout::from_size_align(size, old.align());
+        let (Some(block), Ok(new)) = (NonNull::new(block), new) else { return ptr::null_mut() };
+        // SAFETY: the caller passes a live block with its layout.
+        self.answer(unsafe { self.resize(block, old, new, Fill::Any) }, new)
+    }
+}
+
+// SAFETY: the region is fixed from the start on, and held no block before.
+unsafe impl<S: GlobalStore, L: RawMutex> Bank for GlobalArena<S, L> {
+    #[inline]
+    fn range_len(&self, address: NonNull<u8>) -> Option<usize> {
+        self.started()?.ok()?.range_len(address)
     }
 }
 

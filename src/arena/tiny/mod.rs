@@ -9,17 +9,15 @@
 
 mod units;
 
-use core::{
-    alloc::Layout,
-    fmt,
-    ptr::{self, NonNull},
-};
+use core::{alloc::Layout, fmt, ptr::NonNull};
 
 use lock_api::{Mutex, RawMutex};
 
 use self::units::Units;
 use super::raw::{Fill, RawAlloc, dangling};
-use crate::{BackingStore, DefaultLock, Error, backends::Slice, region::Region, unwind::no_unwind};
+use crate::{
+    BackingStore, Bank, DefaultLock, Error, backends::Slice, region::Region, unwind::no_unwind,
+};
 
 /// Blocks start at multiples of this many bytes, and take multiples of it.
 const UNIT: usize = 8;
@@ -239,41 +237,14 @@ impl<L: RawMutex> RawAlloc for TinyArena<'_, L> {
 }
 
 impl_allocator!([L: RawMutex] TinyArena<'_, L>, |self| self);
+impl_global_alloc!([L: RawMutex] TinyArena<'_, L>);
+impl_unwind_safe!([L] TinyArena<'_, L>);
 
-// SAFETY: the arena keeps the `Allocator` contract, which is the stricter one. The user's code runs
-// only in `locked`, which stops unwinding, and nothing else can panic.
-unsafe impl<L: RawMutex> core::alloc::GlobalAlloc for TinyArena<'_, L> {
-    #[inline]
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        or_null(RawAlloc::alloc(self, layout, Fill::Any))
+// SAFETY: the region is fixed from the first allocation on, and held no block before.
+unsafe impl<L: RawMutex> Bank for TinyArena<'_, L> {
+    fn range_len(&self, address: NonNull<u8>) -> Option<usize> {
+        self.locked(|state| state.memory()?.region.len_around(address))
     }
-
-    #[inline]
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        or_null(RawAlloc::alloc(self, layout, Fill::Zeros))
-    }
-
-    #[inline]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if let Some(block) = NonNull::new(block) {
-            // SAFETY: the caller passes a live block with its layout.
-            unsafe { self.free(block, layout) };
-        }
-    }
-
-    #[inline]
-    unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
-        or_null(NonNull::new(block).and_then(|block| {
-            let new = Layout::from_size_align(size, old.align()).ok()?;
-            // SAFETY: the caller passes a live block with its layout.
-            unsafe { self.resize(block, old, new, Fill::Any) }
-        }))
-    }
-}
-
-#[inline]
-fn or_null(block: Option<NonNull<u8>>) -> *mut u8 {
-    block.map_or(ptr::null_mut(), NonNull::as_ptr)
 }
 
 impl<L> fmt::Debug for TinyArena<'_, L> {

@@ -20,6 +20,7 @@ const PROBES: usize = 8;
 pub(super) struct Bitmap {
     /// Set for each unit in use.
     used: Bits,
+    used_units: usize,
     guide: Guide,
     extents: Extents,
     /// The units below this one are used only when no others will do. They are what packing gained, and
@@ -70,7 +71,7 @@ impl Bitmap {
             Shape::Tree => Extents::Inherited(flat(dimensions.len.div_ceil(runs::UNIT))),
             Shape::Flat => Extents::Stated,
         };
-        Self { used, guide, extents, reserve: 0, address, len }
+        Self { used, used_units: 0, guide, extents, reserve: 0, address, len }
     }
 
     pub(super) fn is_packed(&self) -> bool {
@@ -111,6 +112,7 @@ impl Bitmap {
     /// Tells the guide of every block, and sets the first `reserve` bytes aside.
     pub(super) fn survey(&mut self, reserve: usize) {
         self.reserve = reserve / UNIT;
+        self.used_units = self.used.count();
         self.guide.survey(&self.used, self.len.div_ceil(UNIT));
     }
 
@@ -162,6 +164,7 @@ impl Bitmap {
             probes += 1;
         };
         self.mark(start * UNIT, size);
+        self.used_units += units;
         self.guide.taken(&self.used, len, start..start + units);
         Some(start * UNIT)
     }
@@ -192,6 +195,7 @@ impl Bitmap {
     #[inline]
     fn free_units(&mut self, units: Range<usize>) -> FreeRun {
         self.used.fill(units.clone(), false);
+        self.used_units -= units.len();
         self.guide.freed(&self.used, self.len.div_ceil(UNIT), units.clone());
         FreeRun::Around(units.start)
     }
@@ -218,6 +222,7 @@ impl Bitmap {
         }
         if new_end > old_end {
             self.used.fill(old_end..new_end, true);
+            self.used_units += new_end - old_end;
             self.guide.taken(&self.used, self.len.div_ceil(UNIT), old_end..new_end);
         }
         Ok((new_end < old_end).then(|| self.free_units(new_end..old_end)))
@@ -235,6 +240,16 @@ impl Bitmap {
         let FreeRun::Around(unit) = run else { return None };
         let end = self.used.find(unit..self.units(), true);
         (unit < end).then(|| self.used.find_back(0..unit, true) * UNIT..self.len.min(end * UNIT))
+    }
+
+    pub(super) fn free_bytes(&self) -> usize {
+        self.len.saturating_sub(self.used_units * UNIT)
+    }
+
+    /// The first free bytes from `offset` on.
+    pub(super) fn free_from(&self, offset: usize) -> Option<Range<usize>> {
+        let free = self.used.stretch(offset.div_ceil(UNIT)..self.units(), false)?;
+        Some(free.start * UNIT..self.len.min(free.end * UNIT))
     }
 
     /// The first free run above `last`.
@@ -259,6 +274,10 @@ impl Bitmap {
 
     #[cfg(feature = "check")]
     pub(super) fn verify(&self) -> crate::table::Verdict {
+        crate::table::ensure(
+            self.used_units == self.used.count(),
+            "the used units are miscounted",
+        )?;
         self.guide.verify(&self.used, self.units())
     }
 }

@@ -17,6 +17,7 @@
 //!   The space is then [packed](Runs::pack) into a bitmap, so freeing never lacks a node.
 
 mod bins;
+mod gaps;
 mod index;
 mod pool;
 mod rebuild;
@@ -69,6 +70,10 @@ pub(super) struct Runs {
     /// False while blocks are recorded, an index may have to grow, or the pool is exhausted.
     plain: bool,
     top: usize,
+    /// The units in blocks and slabs.
+    used_units: usize,
+    /// The bytes in the free blocks of slabs.
+    free_in_slabs: usize,
     /// The address of offset 0, for alignment.
     address: usize,
     /// Bytes to place blocks in. The last unit may be short.
@@ -125,6 +130,8 @@ impl Runs {
             slab_starts: Starts::new(spent, units),
             plain: !dimensions.records,
             top: 0,
+            used_units: 0,
+            free_in_slabs: 0,
             address,
             len,
             dimensions,
@@ -186,9 +193,11 @@ impl Runs {
                 return None;
             }
             self.top += units;
+            self.used_units += units;
             return Some(offset);
         };
         let run = self.unbin(id);
+        self.used_units += units;
         self.boundaries.remove(&mut self.pool, run.start as u32);
         self.keep_rest(id, run.start + units..run.end);
         Some(run.start * UNIT)
@@ -230,6 +239,7 @@ impl Runs {
             self.add_free_run(self.top..start);
         }
         self.top = start + units;
+        self.used_units += units;
         Some(start * UNIT)
     }
 
@@ -248,6 +258,7 @@ impl Runs {
     /// Takes `units` out of the free run `id`, and keeps what is left on either side.
     fn carve(&mut self, id: NodeId, units: Range<usize>) {
         let run = self.unbin(id);
+        self.used_units += units.len();
         self.boundaries.remove(&mut self.pool, run.start as u32);
         if run.start < units.start {
             self.add_free_run(run.start..units.start);
@@ -303,6 +314,7 @@ impl Runs {
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     fn free_units(&mut self, Range { start, end }: Range<usize>) -> FreeRun {
+        self.used_units -= end - start;
         let left = self.boundaries.remove(&mut self.pool, start as u32).map(|entry| entry - END);
         if end == self.top {
             self.top = left.map_or(start, |left| self.dissolve(left));
@@ -364,6 +376,7 @@ impl Runs {
         }
         if old_end == self.top {
             self.top = new_end;
+            self.used_units += new_end - old_end;
         } else if new_end > old_end {
             let fits = |&id: &NodeId| self.units(id).end >= new_end;
             self.carve(self.free_run_at(old_end).filter(fits).ok_or(Blocked)?, old_end..new_end);

@@ -71,6 +71,11 @@ impl Pool {
         self.peak.max(self.len()) + RESERVE
     }
 
+    /// The node that `word` is part of.
+    pub(super) fn node_of(&self, word: u32) -> NodeId {
+        word - (word - self.heads) % WORDS
+    }
+
     /// Whether a node that once existed still does.
     pub(super) fn has(&self, id: NodeId) -> bool {
         (id as usize) < self.words.len()

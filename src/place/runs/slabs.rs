@@ -95,6 +95,7 @@ impl Runs {
         let id = self.add_occupant(offset, [class.all_free(), class.index() as u32]);
         self.pool.link(self.slab_list(class), id);
         self.slab_starts.toggle(offset / UNIT);
+        self.free_in_slabs += class.slab_size();
     }
 
     /// Fills `slots` with `origin` plus the offsets of free blocks, as far as the class's slabs go,
@@ -107,13 +108,13 @@ impl Runs {
         mut slots: impl Iterator<Item = &'a mut usize>,
     ) -> usize {
         let mut count = 0;
-        loop {
-            let Some(id) = self.pool.list(self.slab_list(class)).next() else { return count };
+        'slabs: loop {
+            let Some(id) = self.pool.list(self.slab_list(class)).next() else { break };
             let Slab { offset, mut free, .. } = self.slab(id);
             while let Some(index) = free.checked_ilog2() {
                 let Some(slot) = slots.next() else {
                     self.pool[id + FREE] = free;
-                    return count;
+                    break 'slabs;
                 };
                 *slot = origin + offset + index as usize * class.size();
                 free ^= 1 << index;
@@ -123,6 +124,8 @@ impl Runs {
             self.pool.unlink(id);
             self.pool[id + PREV] = 0;
         }
+        self.free_in_slabs -= count * class.size();
+        count
     }
 
     /// Frees the block at `offset` of slab `id`. Returns the slab's class, which is larger
@@ -136,6 +139,7 @@ impl Runs {
         let slab @ Slab { class, .. } = self.slab(id);
         let free = slab.free | 1 << class.blocks_in(offset - slab.offset);
         self.pool[id + FREE] = free;
+        self.free_in_slabs += class.size();
         if slab.free == 0 {
             self.pool.link(self.slab_list(class), id);
         } else if free == class.all_free() {
@@ -148,6 +152,7 @@ impl Runs {
     fn remove_slab(&mut self, slab: Slab) -> FreeRun {
         self.pool.unlink(slab.id);
         self.remove_occupant(slab.offset);
+        self.free_in_slabs -= slab.class.slab_size();
         self.slab_starts.toggle(slab.offset / UNIT);
         self.release(slab.offset, slab.class.slab_size())
     }

@@ -57,15 +57,19 @@ impl Runs {
         ensure(occupants == self.occupant_count, "the runs in use are miscounted")?;
         ensure(self.slab_starts.count() == slabs, "a marked start has no slab")?;
 
-        let mut listed = 0;
+        let (mut listed, mut free_in_slabs) = (0, 0);
         for class in Class::all() {
             listed += self.verify_list(self.slab_list(class))?;
             for slab in self.pool.list(self.slab_list(class)).map(|id| self.slab(id)) {
                 ensure(slab.class == class, "a slab is in the wrong list")?;
                 ensure(slab.free != 0, "a full slab is listed")?;
                 ensure(slab.free < class.all_free(), "an empty slab is kept")?;
+                free_in_slabs += slab.free.count_ones() as usize * class.size();
             }
         }
+        let free_units = self.longest_first().map(|run| run.len() / UNIT).sum::<usize>();
+        ensure(self.used_units + free_units == self.top, "the units in use are miscounted")?;
+        ensure(free_in_slabs == self.free_in_slabs, "the free blocks of slabs are miscounted")?;
         ensure(listed == open_slabs, "a slab with room is not listed")?;
         ensure(runs + occupants + self.pool.count_spare() == self.pool.len(), "a node is lost")
     }

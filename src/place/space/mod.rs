@@ -406,6 +406,24 @@ impl Space {
         Some(next.0)
     }
 
+    /// The bytes that are not part of a block, or of what its size was rounded up by.
+    pub(crate) fn free_bytes(&self) -> usize {
+        match &self.tables {
+            Tables::Runs(runs) => runs.free_bytes(),
+            Tables::Bitmap(bitmap) => bitmap.free_bytes(),
+        }
+    }
+
+    /// The first free bytes from `offset` on. More may follow them directly.
+    pub(crate) fn free_from(&self, offset: usize) -> Option<Range<usize>> {
+        let offset = offset.saturating_sub(self.bytes.start);
+        let free = match &self.tables {
+            Tables::Runs(runs) => runs.free_from(offset),
+            Tables::Bitmap(bitmap) => bitmap.free_from(offset),
+        }?;
+        Some(self.in_region(free))
+    }
+
     fn free_ranges(&self) -> impl Iterator<Item = Range<usize>> {
         let mut walk = Walk::new(1);
         core::iter::from_fn(move || self.range_of(self.next_free_run(&mut walk)?))

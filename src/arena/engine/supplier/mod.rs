@@ -67,7 +67,7 @@ impl<'a> Supplier<'a> {
     /// Allocates a block that is not empty, or records why it cannot.
     pub(super) fn alloc(&self, layout: Layout, fill: Fill, miss: Miss) -> Option<NonNull<u8>> {
         let block = self.persisting(layout, miss, |miss| self.attempt(layout, fill, miss));
-        block.map_err(|error| self.fail(error)).ok()
+        block.map_err(|error| self.refuse(layout, error)).ok()
     }
 
     /// Runs `attempt`, and again if a block of `layout` fits once the tables have made room.
@@ -211,7 +211,7 @@ impl<'a> Supplier<'a> {
                 Attempt::Anywhere(search) => ledger.place(size, align, search),
                 Attempt::Committed => ledger.place_committed(size, align),
             }?;
-            Some(ledger.commits().claim(offset..offset + size))
+            Some(ledger.claim(offset..offset + size))
         });
         let claim = placed.ok_or(OUT_OF_SPACE)?;
         let offset = claim.bytes.start;
@@ -251,9 +251,10 @@ impl<'a> Supplier<'a> {
     }
 
     #[cold]
-    fn fail(&self, error: Error) {
+    fn refuse(&self, layout: Layout, error: Error) {
         if self.committer.check_process().is_ok() {
-            self.committer.locked(|ledger| ledger.fail(error));
+            let footprint = self.classes.footprint(layout);
+            self.committer.locked(|ledger| ledger.refuse(layout, footprint, error));
         }
     }
 }

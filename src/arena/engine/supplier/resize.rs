@@ -47,7 +47,7 @@ impl Supplier<'_> {
         let attempt =
             |miss| self.attempt(new, fill, miss).map(Room::There).or_else(|e| stay(!is_move, e));
         let room = self.persisting(new, miss, attempt);
-        room.or_else(|error| stay(is_move, error)).map_err(|error| self.fail(error)).ok()
+        room.or_else(|error| stay(is_move, error)).map_err(|error| self.refuse(new, error)).ok()
     }
 
     /// Gives a block the layout `new` where it is, if it can.
@@ -100,7 +100,7 @@ impl Supplier<'_> {
         }
         let grown = self.committer.locked(|ledger| {
             ledger.resize(offset, old, size)?;
-            Some(ledger.commits().claim(block.end..offset + size))
+            Some(ledger.claim(block.end..offset + size))
         });
         let undo = |ledger: &mut Ledger| ledger.resize(offset, size, old).flatten();
         self.prepare(grown.ok_or(None)?, offset + size, fill, &undo).map_err(Some)

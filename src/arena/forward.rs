@@ -5,7 +5,7 @@ use core::{alloc::Layout, ptr::NonNull};
 
 use crate::{Allocator, arena::raw::Fill};
 
-pub(super) fn alloc(to: &impl Allocator, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
+pub(crate) fn alloc(to: &impl Allocator, layout: Layout, fill: Fill) -> Option<NonNull<u8>> {
     let block = if fill == Fill::Zeros { to.allocate_zeroed(layout) } else { to.allocate(layout) };
     block.ok().map(NonNull::cast)
 }
@@ -15,7 +15,7 @@ pub(super) fn alloc(to: &impl Allocator, layout: Layout, fill: Fill) -> Option<N
 /// # Safety
 ///
 /// `block` is live in `to`, with the layout `old`.
-pub(super) unsafe fn resize(
+pub(crate) unsafe fn resize(
     to: &impl Allocator,
     block: NonNull<u8>,
     (old, new): (Layout, Layout),
