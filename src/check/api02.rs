@@ -1,12 +1,7 @@
-//! The bridges between the `Allocator` traits of allocator-api2 0.2 and 0.4.
-#![allow(unsafe_code, reason = "implements allocators")]
+//! The way into the kit for allocators of the allocator-api2 0.2 line.
+#![allow(unsafe_code, reason = "implements an allocator")]
 
-use core::{alloc::Layout, ptr::NonNull};
-
-use allocator_api2::alloc as v04;
 use allocator_api2_02::alloc as v02;
-
-use super::{Checked, Failing};
 
 /// Lets the kit take an allocator of the allocator-api2 0.2 line, such as bumpalo's.
 ///
@@ -34,42 +29,4 @@ impl<A: v02::Allocator> Api02<A> {
     }
 }
 
-/// Implements the trait of line `$to` by calling that of line `$from` on `self` or on its field.
-macro_rules! bridge {
-    ($from:ident => $to:ident for $wrapper:ident $(.$field:tt)?) => {
-        // SAFETY: the two traits have the same contract, and every call is passed on unchanged.
-        unsafe impl<A: $from::Allocator> $to::Allocator for $wrapper<A> {
-            bridge!(@allocate $from $to allocate $($field)?);
-            bridge!(@allocate $from $to allocate_zeroed $($field)?);
-            bridge!(@resize $from $to grow $($field)?);
-            bridge!(@resize $from $to grow_zeroed $($field)?);
-            bridge!(@resize $from $to shrink $($field)?);
-
-            unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-                // SAFETY: the caller's contract is the same.
-                unsafe { $from::Allocator::deallocate(&(*self)$(.$field)?, start, layout) }
-            }
-        }
-    };
-    (@allocate $from:ident $to:ident $method:ident $($field:tt)?) => {
-        fn $method(&self, layout: Layout) -> Result<NonNull<[u8]>, $to::AllocError> {
-            $from::Allocator::$method(&(*self)$(.$field)?, layout).map_err(|_| $to::AllocError)
-        }
-    };
-    (@resize $from:ident $to:ident $method:ident $($field:tt)?) => {
-        unsafe fn $method(
-            &self,
-            start: NonNull<u8>,
-            old: Layout,
-            new: Layout,
-        ) -> Result<NonNull<[u8]>, $to::AllocError> {
-            // SAFETY: the caller's contract is the same.
-            unsafe { $from::Allocator::$method(&(*self)$(.$field)?, start, old, new) }
-                .map_err(|_| $to::AllocError)
-        }
-    };
-}
-
-bridge!(v02 => v04 for Api02.0);
-bridge!(v04 => v02 for Checked);
-bridge!(v04 => v02 for Failing);
+bridge!(allocator_api2_02 => allocator_api2 for [A: v02::Allocator] Api02<A>, |self| &self.0);

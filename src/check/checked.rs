@@ -13,8 +13,13 @@ use core::{alloc::Layout, fmt, ptr::NonNull};
 use allocator_api2::alloc::Global;
 use spin::mutex::SpinMutex;
 
-use super::{Violation, ViolationKind as Kind, guarded::Guarded};
-use crate::{AllocError, Allocator};
+use super::{
+    Violation, ViolationKind as Kind,
+    guarded::Guarded,
+    origin::{Origin, Tracing},
+    violation::leaks,
+};
+use crate::{AllocError, Allocator, Bank};
 
 /// Freed blocks leave the quarantine, oldest first, once later ones add up to this many bytes.
 const QUARANTINE: usize = 4 << 20;
@@ -37,6 +42,9 @@ const QUARANTINE: usize = 4 << 20;
 /// A freed block is watched until 4 MiB more have been freed, or the allocator under it runs out.
 /// Reads are not seen. Blocks of no bytes are not tracked, since collections need not free them.
 ///
+/// With `std`, and where `RUST_BACKTRACE` asks for them, it takes a backtrace for each block, which a
+/// violation then shows. `RUST_LIB_BACKTRACE=0` saves that time.
+///
 /// # Panics
 ///
 /// When dropped with a violation, so that a test cannot pass by forgetting `finish`. Also when asked
@@ -44,6 +52,7 @@ const QUARANTINE: usize = 4 << 20;
 pub struct Checked<A: Allocator = Global> {
     inner: A,
     strict: bool,
+    tracing: Tracing,
     watchlist: SpinMutex<Watchlist>,
 }
 
@@ -62,14 +71,25 @@ type Outcome = Result<NonNull<[u8]>, AllocError>;
 impl<A: Allocator> Checked<A> {
     /// Checks the use of blocks that come from `inner`.
     pub fn new(inner: A) -> Self {
-        Self { inner, strict: false, watchlist: SpinMutex::default() }
+        Self {
+            inner,
+            strict: false,
+            tracing: Tracing::Environment,
+            watchlist: SpinMutex::default(),
+        }
     }
 
     /// Also does everything unusual that the `Allocator` contract allows, to expose code that
     /// assumes otherwise. It always moves a block to resize it, gives only the alignment asked for,
     /// fills new blocks with junk, and sometimes returns extra bytes.
     pub fn strict(inner: A) -> Self {
-        Self { inner, strict: true, watchlist: SpinMutex::default() }
+        Self { inner, strict: true, tracing: Tracing::Environment, watchlist: SpinMutex::default() }
+    }
+
+    #[cfg(target_has_atomic = "ptr")]
+    pub(super) fn tracing(mut self, tracing: Tracing) -> Self {
+        self.tracing = tracing;
+        self
     }
 
     /// The allocator under this one.
@@ -98,9 +118,17 @@ impl<A: Allocator> Checked<A> {
         self.close()
     }
 
+    /// The first violation, with every live block counted as a leak.
+    pub(super) fn verdict(&self) -> Result<(), Violation> {
+        self.verify()?;
+        let watchlist = self.watchlist.lock();
+        let live = watchlist.blocks.values().filter(|block| !block.is_freed());
+        leaks(live.map(|block| (block.label, &block.origin)))
+    }
+
     /// Gives the verdict, and leaves an empty watchlist.
     fn close(&mut self) -> Result<(), Violation> {
-        let verdict = self.verify().and_then(|()| self.watchlist.get_mut().verify_no_leak());
+        let verdict = self.verdict();
         for block in core::mem::take(self.watchlist.get_mut()).blocks.into_values() {
             // SAFETY: every block came from `inner`, and blocks end with their allocator.
             unsafe { block.release(&self.inner) };
@@ -115,8 +143,9 @@ impl<A: Allocator> Checked<A> {
             return Ok(NonNull::slice_from_raw_parts(dangling, 0));
         }
         let attempt = || Guarded::new(&self.inner, number, layout, self.strict);
-        let block =
+        let mut block =
             attempt().or_else(|error| if self.evict(0) { attempt() } else { Err(error) })?;
+        block.origin = Origin::here(self.tracing, number);
         let memory = block.memory();
         if zeroed {
             // SAFETY: the block is new, and has this length.
@@ -131,7 +160,7 @@ impl<A: Allocator> Checked<A> {
         let mut watchlist = self.watchlist.lock();
         let block = match watchlist.look_up(start, old) {
             Ok(block) => block,
-            Err(violation) => panic!("cannot resize: {violation}"),
+            Err(violation) => panic!("cannot resize: {violation:#}"),
         };
         // The watchlist's pointer and length, since the caller's may be wrong.
         let source = block.as_ref().map(|block| block.memory());
@@ -203,11 +232,11 @@ impl Watchlist {
             }
             _ if stated.size() == 0 => return Ok(None),
             Some((&found, block)) if found == address => {
-                block.label.blame(Kind::DoubleFree, "was freed or resized after it was freed")
+                block.blame(Kind::DoubleFree, "was freed or resized after it was freed")
             }
             Some((&found, block)) if address - found < block.memory().len() => {
                 let what = format!("was freed or resized by its byte {}", address - found);
-                block.label.blame(Kind::ForeignPointer, what)
+                block.blame(Kind::ForeignPointer, what)
             }
             _ => {
                 let message = format!("{address:#x} is not from this allocator, or is long freed");
@@ -227,16 +256,6 @@ impl Watchlist {
         self.quarantine.pop_front();
         self.quarantined_bytes = rest;
         self.blocks.remove(&address).inspect(|block| self.note(block.verify()))
-    }
-
-    fn verify_no_leak(&self) -> Result<(), Violation> {
-        let leaked =
-            self.blocks.values().filter(|block| !block.is_freed()).map(|block| block.label);
-        let Some(oldest) = leaked.clone().min_by_key(|label| label.number) else { return Ok(()) };
-        Err(match leaked.count() - 1 {
-            0 => oldest.blame(Kind::Leak, "was never freed"),
-            more => oldest.blame(Kind::Leak, format_args!("and {more} more were never freed")),
-        })
     }
 }
 
@@ -268,6 +287,15 @@ unsafe impl<A: Allocator> Allocator for Checked<A> {
     }
 }
 
+bridge_to_others!([A: crate::Allocator] Checked<A>);
+
+// SAFETY: its blocks lie inside those of the inner allocator.
+unsafe impl<A: Bank> Bank for Checked<A> {
+    fn range_len(&self, address: NonNull<u8>) -> Option<usize> {
+        self.inner.range_len(address)
+    }
+}
+
 impl<A: Allocator> Drop for Checked<A> {
     fn drop(&mut self) {
         let Err(violation) = self.close() else { return };
@@ -276,7 +304,7 @@ impl<A: Allocator> Drop for Checked<A> {
         if std::thread::panicking() {
             return;
         }
-        panic!("{violation}");
+        panic!("{violation:#}");
     }
 }
 

@@ -30,7 +30,8 @@ const EDGE: usize = 64 << 10;
 ///
 /// # Errors
 ///
-/// The first violation. A store may refuse calls, but not every `commit`.
+/// The first violation. A store may refuse calls, but not every `commit` or `bookkeeping`, nor every
+/// `decommit` if it claims that it can.
 pub fn conformance<S: BackingStore>(store: S) -> Result<(), Violation> {
     let (region, granule) = (store.region(), store.granule());
     if !granule.is_power_of_two() {
@@ -42,6 +43,7 @@ pub fn conformance<S: BackingStore>(store: S) -> Result<(), Violation> {
         granule,
         committed: BTreeMap::new(),
         commits: 0,
+        decommits: 0,
         refusal: None,
         exposed: false,
     });
@@ -54,8 +56,7 @@ pub fn conformance<S: BackingStore>(store: S) -> Result<(), Violation> {
         suite.commit(piece.clone())?;
     }
     if suite.commits == 0 {
-        let cause = suite.refusal.map_or("the region is empty".into(), |error| format!("{error}"));
-        return fail(Kind::InvalidStore, format!("nothing could be committed: {cause}"));
+        return suite.refuses_all("nothing could be committed");
     }
 
     let mut suite = *suite;
@@ -71,6 +72,9 @@ pub fn conformance<S: BackingStore>(store: S) -> Result<(), Violation> {
         suite.decommit(window.clone())?;
         suite.commit(window.clone())?;
         window.into_iter().try_for_each(|index| suite.decommit(index..index + 1))?;
+    }
+    if suite.decommits == 0 && suite.can(Capabilities::DECOMMIT) {
+        return suite.refuses_all("the store claims DECOMMIT, but nothing could be decommitted");
     }
     Ok(())
 }
@@ -97,6 +101,8 @@ struct Suite<S> {
     committed: BTreeMap<usize, Pattern>,
     /// How many granules have ever been committed.
     commits: u64,
+    decommits: u64,
+    /// The latest error of the store.
     refusal: Option<Error>,
     exposed: bool,
 }
@@ -182,7 +188,9 @@ impl<S: BackingStore> Suite<S> {
         // SAFETY: these are whole granules, all committed, of a store that the suite owns.
         let result = unsafe { self.store.decommit(range) };
         self.verify(&call)?;
+        self.decommits += u64::from(result.is_ok());
         let Err(error) = result else { return Ok(()) };
+        self.refusal = Some(error);
         if error.kind() == ErrorKind::Unsupported && self.can(Capabilities::DECOMMIT) {
             return fail(Kind::InvalidStore, format!("the store claims DECOMMIT, but {error}"));
         }
@@ -196,9 +204,13 @@ impl<S: BackingStore> Suite<S> {
 
     /// Checks memory for tables. Each is dirtied, so one that is handed out again is not zero.
     fn bookkeeping(&mut self) -> Result<(), Violation> {
-        let mut held = Vec::new();
+        let (mut held, mut given) = (Vec::new(), false);
         for (round, len) in [100_000, 8, 5000, 100_000].into_iter().enumerate() {
-            let Ok(bookkeeping) = self.store.bookkeeping(len) else { continue };
+            let result = self.store.bookkeeping(len);
+            let Ok(bookkeeping) = result.inspect_err(|&error| self.refusal = Some(error)) else {
+                continue;
+            };
+            given = true;
             let call = format!("bookkeeping({len})");
             let Some(memory) = bookkeeping.memory() else {
                 if self.can(Capabilities::PRIVATE) {
@@ -230,7 +242,12 @@ impl<S: BackingStore> Suite<S> {
                 held.push(bookkeeping);
             }
         }
-        Ok(())
+        if given { Ok(()) } else { self.refuses_all("no bookkeeping memory could be had") }
+    }
+
+    fn refuses_all(&self, what: &str) -> Result<(), Violation> {
+        let cause = self.refusal.map_or("the region is empty".into(), |error| format!("{error}"));
+        fail(Kind::InvalidStore, format!("{what}: {cause}"))
     }
 
     fn can(&self, capability: Capabilities) -> bool {

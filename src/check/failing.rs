@@ -10,7 +10,8 @@ use spin::mutex::SpinMutex;
 
 use super::{Calls, Faults, faults::Progress};
 use crate::{
-    AllocError, Allocator, BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind,
+    AllocError, Allocator, BackingStore, Bank, Bookkeeping, Capabilities, Contents, Error,
+    ErrorKind,
 };
 
 /// A store or an allocator that refuses the calls that its [`Faults`] choose.
@@ -29,6 +30,8 @@ use crate::{
 ///
 /// As a store, it refuses `commit` with [`ErrorKind::StorageFull`], `bookkeeping` with
 /// [`ErrorKind::OutOfMemory`] and `decommit` with [`ErrorKind::Other`].
+///
+/// It uses the global allocator for its records, so it cannot be part of that. `FailingGlobal` can.
 #[derive(Debug)]
 pub struct Failing<T> {
     inner: T,
@@ -164,6 +167,15 @@ unsafe impl<A: Allocator> Allocator for Failing<A> {
         // SAFETY: the caller's contract is the same.
         let forward = || unsafe { self.inner.shrink(start, old, new) };
         self.place(Calls::SHRINK, Some((start, old)), new, forward)
+    }
+}
+
+bridge_to_others!([A: crate::Allocator] Failing<A>);
+
+// SAFETY: its blocks are those of the inner allocator.
+unsafe impl<A: Bank> Bank for Failing<A> {
+    fn range_len(&self, address: NonNull<u8>) -> Option<usize> {
+        self.inner.range_len(address)
     }
 }
 

@@ -8,6 +8,7 @@ use core::{alloc::Layout, ops::Range, ptr::NonNull};
 
 use super::{
     Violation, ViolationKind as Kind,
+    origin::Origin,
     pattern::{Pattern, mix},
     violation::Label,
 };
@@ -21,6 +22,7 @@ const MAX_EXTRA: u64 = 24;
 
 pub(super) struct Guarded {
     pub label: Label,
+    pub origin: Origin,
     outer: NonNull<u8>,
     outer_layout: Layout,
     /// The user's part of the outer allocation.
@@ -53,7 +55,14 @@ impl Guarded {
         let outer = parent.allocate(outer_layout)?.cast::<u8>();
 
         let label = Label { number, address: outer.addr().get() + front, layout };
-        let block = Self { label, outer, outer_layout, user: front..end, freed: false };
+        let block = Self {
+            label,
+            origin: Origin::default(),
+            outer,
+            outer_layout,
+            user: front..end,
+            freed: false,
+        };
         block.guard(0..front);
         block.guard(if strict { front } else { end }..outer_layout.size());
         Ok(block)
@@ -93,6 +102,11 @@ impl Guarded {
         self.guard(self.user.clone());
     }
 
+    /// As [`Label::blame`], with where the block was allocated.
+    pub fn blame(&self, kind: Kind, what: impl core::fmt::Display) -> Violation {
+        self.label.blame(kind, what).with_origin(&self.origin)
+    }
+
     /// Checks that `stated` fits the block.
     pub fn verify_layout(&self, stated: Layout) -> Result<(), Violation> {
         let (size, align) = (stated.size(), stated.align());
@@ -101,7 +115,7 @@ impl Guarded {
             return Ok(());
         }
         let what = alloc::format!("was freed or resized as {size} bytes aligned to {align}");
-        Err(self.label.blame(Kind::WrongLayout, what))
+        Err(self.blame(Kind::WrongLayout, what))
     }
 
     /// Checks every byte that the user does not own.
@@ -117,7 +131,7 @@ impl Guarded {
             (None, None) => return Ok(()),
         };
         let byte = offset.wrapping_sub(start).cast_signed();
-        Err(self.label.blame(kind, format_args!("was written at byte {byte}, {how}")))
+        Err(self.blame(kind, format_args!("was written at byte {byte}, {how}")))
     }
 
     /// Returns the memory.

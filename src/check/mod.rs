@@ -3,13 +3,17 @@
 //! | To test | Use |
 //! |---|---|
 //! | that code survives every failed allocation | [`Sweep`] |
+//! | the same for code that uses the global allocator | `FailingGlobal` |
 //! | what happens on one chosen failure | [`Failing`] with [`Faults`] |
 //! | that unsafe code uses its blocks correctly | [`Checked`] |
 //! | an allocator | [`Model`] with [`Op`] |
 //! | a [`BackingStore`](crate::BackingStore) | [`conformance`] |
 //!
 //! Each reports a [`Violation`]. The kit needs `alloc` but not `std`. Its allocators implement the
-//! `Allocator` trait of both allocator-api2 lines, and `Api02` lets it take one of the 0.2 line.
+//! `Allocator` traits that the arenas do, and `Api02` lets it take one of the allocator-api2 0.2 line.
+
+#[macro_use]
+mod bridge;
 
 #[cfg(feature = "allocator-api2-02")]
 mod api02;
@@ -17,9 +21,14 @@ mod checked;
 mod conformance;
 mod failing;
 mod faults;
+#[cfg(feature = "std")]
+mod global;
 mod guarded;
+#[cfg(target_has_atomic = "ptr")]
+mod lent;
 mod model;
 mod op;
+mod origin;
 mod pattern;
 mod sweep;
 mod violation;
@@ -30,6 +39,10 @@ pub use checked::Checked;
 pub use conformance::conformance;
 pub use failing::Failing;
 pub use faults::{Calls, Faults};
+#[cfg(feature = "std")]
+pub use global::FailingGlobal;
+#[cfg(target_has_atomic = "ptr")]
+pub use lent::Lent;
 pub use model::Model;
 pub use op::Op;
 pub use sweep::Sweep;

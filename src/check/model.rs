@@ -33,6 +33,7 @@ pub struct Model<A: Allocator> {
     /// The end and label of each block that is not empty, by address.
     spans: BTreeMap<usize, (usize, Label)>,
     calls: u64,
+    granted: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +48,7 @@ unsafe impl<A: Allocator + Send> Send for Model<A> {}
 impl<A: Allocator> Model<A> {
     /// Makes a model with no blocks.
     pub fn new(allocator: A) -> Self {
-        Self { allocator, blocks: Vec::new(), spans: BTreeMap::new(), calls: 0 }
+        Self { allocator, blocks: Vec::new(), spans: BTreeMap::new(), calls: 0, granted: 0 }
     }
 
     /// The allocator under test.
@@ -59,6 +60,12 @@ impl<A: Allocator> Model<A> {
     /// A new or resized block is the last, and the last takes the place of one that goes.
     pub fn blocks(&self) -> impl ExactSizeIterator<Item = NonNull<[u8]>> + DoubleEndedIterator {
         self.blocks.iter().map(|block| block.memory)
+    }
+
+    /// How many allocations and resizes have given a block that is not empty. An allocator that refuses
+    /// everything passes, so a test should make sure that this is not 0.
+    pub fn granted(&self) -> u64 {
+        self.granted
     }
 
     /// Applies all of `ops`, then checks and frees every block.
@@ -111,6 +118,7 @@ impl<A: Allocator> Model<A> {
             block.expect_zeros(0..memory.len())?;
         }
         block.fill();
+        self.granted += u64::from(layout.size() != 0);
         Ok(true)
     }
 
@@ -156,6 +164,7 @@ impl<A: Allocator> Model<A> {
             new.expect_zeros(spare_end..memory.len())?;
         }
         new.fill();
+        self.granted += u64::from(layout.size() != 0);
         Ok(true)
     }
 

@@ -1,15 +1,21 @@
 //! What the kit reports.
 
-use alloc::string::String;
+use alloc::{string::String, vec::Vec};
 use core::fmt;
 
+use super::origin::Origin;
+
 /// A broken rule: which one, and where.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// `{:?}` and `{:#}` add the backtrace of the block's allocation, if one was taken.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Violation {
     kind: ViolationKind,
     message: String,
     block: Option<u64>,
     failed_call: Option<u64>,
+    aborted_calls: Vec<u64>,
+    origin: Origin,
 }
 
 /// The rules whose breach is a [`Violation`].
@@ -44,11 +50,24 @@ pub enum ViolationKind {
     Leak,
     /// The code under test panicked.
     Panic,
+    /// The code under test ended its process, as `push` does when it gets no memory.
+    Abort,
+    /// The test would have passed without showing anything.
+    NothingChecked,
 }
 
 impl Violation {
     pub(super) fn new(kind: ViolationKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), block: None, failed_call: None }
+        let (message, aborted_calls, origin) = (message.into(), Vec::new(), Origin::default());
+        Self { kind, message, block: None, failed_call: None, aborted_calls, origin }
+    }
+
+    pub(super) fn with_origin(self, origin: &Origin) -> Self {
+        Self { origin: origin.clone(), ..self }
+    }
+
+    pub(super) fn beside_aborts(self, aborted_calls: &[u64]) -> Self {
+        Self { aborted_calls: aborted_calls.into(), ..self }
     }
 
     pub(super) fn in_block(self, block: u64) -> Self {
@@ -73,6 +92,17 @@ impl Violation {
     pub fn failed_call(&self) -> Option<u64> {
         self.failed_call
     }
+
+    /// Every call whose failure ended the process, in a sweep that went on past them.
+    pub fn aborted_calls(&self) -> &[u64] {
+        &self.aborted_calls
+    }
+
+    /// Where the block was allocated, if a backtrace was taken.
+    #[cfg(feature = "std")]
+    pub fn backtrace(&self) -> Option<&std::backtrace::Backtrace> {
+        self.origin.backtrace()
+    }
 }
 
 impl fmt::Display for Violation {
@@ -80,11 +110,36 @@ impl fmt::Display for Violation {
         if let Some(call) = self.failed_call {
             write!(f, "with call {call} failing: ")?;
         }
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        if !self.aborted_calls.is_empty() {
+            write!(f, "; the calls that abort are {:?}", self.aborted_calls)?;
+        }
+        if f.alternate() { write!(f, "{}", self.origin) } else { Ok(()) }
+    }
+}
+
+impl fmt::Debug for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self:#}", self.kind)
     }
 }
 
 impl core::error::Error for Violation {}
+
+/// Blames the oldest of the blocks that were never freed, if there is one.
+pub(super) fn leaks<'a>(
+    left: impl Iterator<Item = (Label, &'a Origin)> + Clone,
+) -> Result<(), Violation> {
+    let Some((oldest, origin)) = left.clone().min_by_key(|(label, _)| label.number) else {
+        return Ok(());
+    };
+    let kind = ViolationKind::Leak;
+    let leak = match left.count() - 1 {
+        0 => oldest.blame(kind, "was never freed"),
+        more => oldest.blame(kind, format_args!("and {more} more were never freed")),
+    };
+    Err(leak.with_origin(origin))
+}
 
 /// Names a block in a message.
 #[derive(Clone, Copy, Debug)]
