@@ -21,7 +21,32 @@ use stowage::{
 
 #[global_allocator]
 static HEAP: GlobalArena<Anon> =
-    GlobalArena::with_options(Builder::new().retention(MIB), || Anon::new(512 * MIB));
+    GlobalArena::with_options(Builder::new().retention(MIB), || Anon::new(512 * MIB)).on_refusal(
+        |refusal| {
+            // This fails too, and must not be reported in turn.
+            assert!(Vec::<u8>::new().try_reserve(1024 * MIB).is_err());
+            eprintln!("{refusal}, among {} extents", HEAP.arena().unwrap().extents().count());
+        },
+    );
+
+#[test]
+fn a_full_arena_says_why_before_the_program_aborts() {
+    if common::is_rerun() {
+        common::set_limit(libc::RLIMIT_CORE, 0);
+        std::hint::black_box(vec![0_u8; 600 * MIB]);
+        return;
+    }
+    let stderr = String::from_utf8(common::rerun().output().unwrap().stderr).unwrap();
+    let lines: Vec<_> = stderr.lines().collect();
+    assert!(lines[0].starts_with("629145600 bytes aligned to 1 were refused, with 5"), "{stderr}");
+    assert_eq!(lines[1], "memory allocation of 629145600 bytes failed");
+}
+
+#[test]
+fn a_global_sweep_does_not_pass_on_another_allocator() {
+    let found = stowage::check::Sweep::new().check_global(|| Vec::<u8>::new().try_reserve(1));
+    assert!(found.unwrap_err().to_string().contains("is not a check::FailingGlobal"));
+}
 
 #[test]
 fn standard_collections_on_many_threads_live_in_the_arena() {

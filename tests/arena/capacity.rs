@@ -75,3 +75,14 @@ fn more_than_a_terabyte_is_refused() {
     let error = LocalArena::new(stowage::backends::Anon::new((1 << 40) + 1).unwrap()).unwrap_err();
     assert!(error.to_string().contains("over 1 TiB"), "{error}");
 }
+
+#[test]
+fn a_block_may_end_on_the_last_byte_and_not_one_further() {
+    for capacity in CAPACITIES.into_iter().flat_map(|capacity| [capacity, capacity - 77]) {
+        let arena = arena(capacity);
+        let _first = Block::new(&arena, 4 * KIB, 1);
+        assert!(Block::try_new(&arena, capacity - 4 * KIB + 1, 1).is_none(), "{capacity}");
+        assert_eq!(arena.last_error().unwrap().kind(), ErrorKind::OutOfSpace);
+        assert!(Block::try_new(&arena, capacity - 4 * KIB, 1).is_some(), "{capacity}");
+    }
+}

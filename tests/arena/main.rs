@@ -7,9 +7,11 @@ mod common;
 mod bump;
 mod capacity;
 mod contract;
+mod everyday;
 mod hostile;
 mod packing;
 mod recorded;
+mod refusals;
 mod shrinking;
 #[cfg(target_os = "linux")]
 mod tables;

@@ -9,7 +9,7 @@ use std::{
 use stowage::{
     BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind,
     backends::Heap,
-    check::{Failing, Faults, ViolationKind as Kind, conformance},
+    check::{Calls, Failing, Faults, ViolationKind as Kind, conformance},
 };
 
 const GRANULE: usize = 4096;
@@ -144,6 +144,17 @@ fn a_sound_store_passes_even_when_it_refuses_some_calls() {
 fn a_store_that_commits_nothing_does_not_pass() {
     let store = Failing::new(Flawed::new(Flaw::None), Faults::past_bytes(0));
     assert!(conformance(store).unwrap_err().to_string().contains("nothing could be committed"));
+}
+
+#[test]
+fn a_store_that_refuses_all_bookkeeping_or_every_decommit_does_not_pass() {
+    for (calls, text) in [(Calls::BOOKKEEPING, "no bookkeeping"), (Calls::DECOMMIT, "decommitted")]
+    {
+        let store =
+            Failing::new(Flawed::new(Flaw::None), Faults::nth(0).from_then_on().only(calls));
+        let found = conformance(store).unwrap_err().to_string();
+        assert!(found.contains(text) && found.contains("injected"), "{found}");
+    }
 }
 
 #[test]

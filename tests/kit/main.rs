@@ -7,6 +7,7 @@ mod checked;
 mod child;
 mod conformance;
 mod failing;
+mod global;
 mod model;
 mod sweep;
 

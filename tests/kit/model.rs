@@ -175,3 +175,16 @@ fn each_flaw_of_an_allocator_is_caught() {
         assert_eq!(found.as_ref().err().map(|v| v.kind()), expected, "{flaw:?}: {found:?}");
     }
 }
+
+#[test]
+fn a_run_in_which_everything_was_refused_can_be_told_from_a_real_one() {
+    use stowage::check::{Failing, Faults};
+    let granted = |faults| {
+        let mut model = Model::new(Failing::new(stowage::allocator_api2::alloc::Global, faults));
+        let allocate = |size| Op::Allocate { layout: crate::layout(size, 1), zeroed: false };
+        let resize = Op::Resize { block: 0, extra: 0, layout: crate::layout(99, 1), zeroed: false };
+        model.run([allocate(0), allocate(10), resize]).unwrap();
+        model.granted()
+    };
+    assert_eq!([Faults::never(), Faults::past_bytes(0)].map(granted), [2, 0]);
+}

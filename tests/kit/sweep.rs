@@ -7,7 +7,7 @@ use std::{
 
 use stowage::{
     AllocError, Allocator, Box, Vec,
-    check::{Checked, Failing, Sweep, Violation, ViolationKind as Kind},
+    check::{Checked, Failing, Lent, Sweep, Violation, ViolationKind as Kind},
 };
 
 use crate::layout;
@@ -94,4 +94,38 @@ fn the_call_is_named_even_when_the_code_aborts() {
     });
     let last = stderr.lines().rfind(|line| line.starts_with("sweep at ")).expect(&stderr);
     assert!(last.contains("sweep.rs") && last.ends_with("failing call 2"), "{stderr}");
+}
+
+#[test]
+fn a_check_that_shows_nothing_does_not_pass() {
+    let one_box = |allocator| Box::try_new_in(0, allocator);
+    assert_eq!([QUIET.check(one_box), QUIET.replay(0).check(one_box)], [Ok(1), Ok(1)]);
+    for (found, text) in [
+        (QUIET.check(|allocator| one_box(allocator).and(Err::<(), _>(AllocError))), "an error"),
+        (QUIET.replay(1).check(one_box), "the code under test makes 1"),
+        (QUIET.check(|_| Ok::<_, ()>(vec![0_u8; 10])), "the code under test makes 0"),
+    ] {
+        let found = found.unwrap_err();
+        assert!(
+            found.kind() == Kind::NothingChecked && found.to_string().contains(text),
+            "{found}"
+        );
+    }
+}
+
+#[test]
+fn a_lent_allocator_goes_to_another_thread_and_its_leaks_are_traced() {
+    #[inline(never)]
+    fn allocates_and_forgets(allocator: Lent) -> Result<(), AllocError> {
+        Box::try_new_in(0, allocator).map(std::mem::forget)
+    }
+    let sent = QUIET.check(|allocator| {
+        std::thread::spawn(|| hashbrown::HashSet::<u8, _, _>::new_in(allocator).try_reserve(1))
+            .join()
+            .unwrap()
+    });
+    assert_eq!(sent, Ok(1));
+    let found = QUIET.check(allocates_and_forgets).unwrap_err();
+    assert_eq!((found.kind(), found.failed_call()), (Kind::Leak, None));
+    assert!(found.backtrace().unwrap().to_string().contains("allocates_and_forgets"));
 }

@@ -49,3 +49,14 @@ fn std_vec_reports_a_full_arena() {
     assert!(Vec::<u8, _>::new_in(&arena).try_reserve(2 << 20).is_err());
     assert_eq!(arena.last_error().unwrap().kind(), ErrorKind::OutOfSpace);
 }
+
+#[test]
+fn the_kit_sweeps_std_collections_under_a_quota() {
+    let runs = stowage::check::Sweep::new().announce(|_| ()).check(|allocator| {
+        let _owned = Box::try_new_in(1, allocator.clone()).map_err(drop)?;
+        let _borrowed = Box::try_new_in(2, &*allocator).map_err(drop)?;
+        let _unfailing = Box::new_in(3, allocator.inner());
+        Box::try_new_in(4, stowage::Quota::new(&allocator, 4)).map(drop).map_err(drop)
+    });
+    assert_eq!(runs, Ok(3));
+}

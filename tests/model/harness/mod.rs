@@ -28,7 +28,8 @@ fn rig<'a>(store: Audited<'a>) -> Rig<'a> {
 
 /// Runs `steps` on a `LocalArena`, or on an `Arena` and two caches. Fails if the arena is refused.
 pub fn run_arena(store: Audited<'_>, options: Options, steps: &[Step]) -> Result<(), Error> {
-    let mut builder = Builder::new().min_align(options.min_align);
+    let cache_limit = [usize::MAX, 0, usize::MAX, 32 << 10][steps.len() % 4];
+    let mut builder = Builder::new().min_align(options.min_align).cache_limit(cache_limit);
     if let Some(share) = options.retention {
         builder = builder.retention(share.of(store.region().len()));
     }

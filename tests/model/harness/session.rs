@@ -3,7 +3,7 @@
 use std::{alloc::Layout, ops::Range, ptr::NonNull};
 
 use stowage::{
-    BackingStore, Capabilities, ErrorKind,
+    BackingStore, Capabilities, ErrorKind, Extent,
     check::{Faults, Model, Op},
 };
 
@@ -20,6 +20,7 @@ pub struct Session<'s, 'a> {
     /// The bytes at the region's start that an arena committed for its tables.
     tables: usize,
     largest_when_empty: usize,
+    has_shrunk: bool,
 }
 
 impl<'s, 'a> Session<'s, 'a> {
@@ -28,7 +29,15 @@ impl<'s, 'a> Session<'s, 'a> {
         let tables = if subject.is_arena() { stats.committed } else { 0 };
         let model = Model::new(subject);
         let largest_when_empty = stats.largest_free;
-        Self { subject, model, min_align, records_sizes: false, tables, largest_when_empty }
+        Self {
+            subject,
+            model,
+            min_align,
+            records_sizes: false,
+            tables,
+            largest_when_empty,
+            has_shrunk: false,
+        }
     }
 
     pub fn recording(self, records_sizes: bool) -> Self {
@@ -41,6 +50,41 @@ impl<'s, 'a> Session<'s, 'a> {
             self.verify();
         }
         self.model.verify().unwrap();
+        if self.subject.is_arena() {
+            self.verify_extents();
+        }
+    }
+
+    /// The extents alternate without a gap, and the live ones hold the blocks and little else.
+    fn verify_extents(&self) {
+        self.subject.flush();
+        let extents = self.subject.extents();
+        for pair in extents.windows(2) {
+            let ([Extent::Live(low), Extent::Free(high)] | [Extent::Free(low), Extent::Live(high)]) =
+                pair
+            else {
+                panic!("{pair:?} are of one kind")
+            };
+            assert_eq!(low.end, high.start);
+        }
+        let mut blocks: Vec<_> = self.live().collect();
+        blocks.sort_by_key(|block| block.start);
+        let mut blocks = blocks.into_iter().peekable();
+        for extent in extents {
+            let Extent::Live(live) = extent else { continue };
+            let mut next = live.start;
+            while let Some(block) = blocks.next_if(|block| block.end <= live.end) {
+                assert!(next <= block.start, "{block:?} is said to be free");
+                next = block.end;
+            }
+            // A block that has shrunk in its slab may leave a tail until the arena is empty.
+            let may_be_tail = self.has_shrunk && self.live().next().is_some();
+            assert!(
+                live.end - next < 1024 && next > live.start || may_be_tail,
+                "{live:?} is not live"
+            );
+        }
+        assert_eq!(blocks.next(), None, "a block is in no extent");
     }
 
     /// Frees everything, after which the arena must be as new.
@@ -104,7 +148,10 @@ impl<'s, 'a> Session<'s, 'a> {
 
     fn apply(&mut self, op: Op) -> bool {
         let had_blocks = self.model.blocks().len() > 0;
+        let before = self.subject.last_refusal();
+        self.has_shrunk |= matches!(op, Op::Resize { layout, .. } if layout.size() <= 1024);
         let done = self.model.apply(op).unwrap();
+        assert!(!done || self.subject.last_refusal() == before, "a success was recorded: {op:?}");
         match op {
             Op::Allocate { .. } | Op::Resize { .. } if done => {
                 let block = self.model.blocks().next_back().unwrap();
@@ -114,11 +161,13 @@ impl<'s, 'a> Session<'s, 'a> {
                 }
             }
             Op::Resize { .. } if !had_blocks => {}
-            Op::Allocate { .. } | Op::Resize { .. } => {
+            Op::Allocate { layout, .. } | Op::Resize { layout, .. } => {
                 use ErrorKind::{CommitLimit, OutOfSpace, StorageFull};
                 self.store().assert_no_breach();
-                let cause = self.subject.last_error().map(|error| error.kind());
-                assert!(matches!(cause, Some(OutOfSpace | CommitLimit | StorageFull)), "{cause:?}");
+                let refusal = self.subject.last_refusal().unwrap();
+                let expected =
+                    matches!(refusal.error.kind(), OutOfSpace | CommitLimit | StorageFull);
+                assert!(expected && refusal.layout == layout, "{refusal}");
             }
             _ => {}
         }
@@ -219,5 +268,6 @@ impl<'s, 'a> Session<'s, 'a> {
         assert_eq!(stats.committed, self.store().committed(), "the store counts otherwise");
         let requested: usize = self.live().map(|block| block.len()).sum();
         assert!(requested <= stats.live && stats.live <= stats.committed, "{requested}, {stats:?}");
+        assert!(stats.live <= stats.peak_live && stats.peak_live <= stats.capacity, "{stats:?}");
     }
 }

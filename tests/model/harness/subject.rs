@@ -3,7 +3,8 @@
 use std::{alloc::Layout, cell::Cell, ptr::NonNull};
 
 use stowage::{
-    AllocError, Allocator, Arena, Bump, Cache, Error, LocalArena, Scope, Stats, StoreAllocator,
+    AllocError, Allocator, Arena, Bump, Cache, Error, Extent, LocalArena, Refusal, Scope, Stats,
+    StoreAllocator,
 };
 
 use super::Rig;
@@ -12,7 +13,11 @@ use super::Rig;
 pub trait Subject<'a>: StoreAllocator<Store = Rig<'a>> {
     fn stats(&self) -> Stats;
 
-    fn last_error(&self) -> Option<Error>;
+    fn last_refusal(&self) -> Option<Refusal>;
+
+    fn extents(&self) -> Vec<Extent> {
+        Vec::new()
+    }
 
     fn trim(&self) -> Option<Result<usize, Error>> {
         None
@@ -44,8 +49,8 @@ macro_rules! delegate {
             $type::stats($inner)
         }
 
-        fn last_error(&$this) -> Option<Error> {
-            $type::last_error($inner)
+        fn last_refusal(&$this) -> Option<Refusal> {
+            $type::last_refusal($inner)
         }
     };
     (storage, $type:ident, |$this:ident| $inner:expr) => {
@@ -69,6 +74,10 @@ macro_rules! delegate {
 
         fn usable_size(&$this, block: NonNull<u8>) -> Option<usize> {
             $type::usable_size($inner, block).ok()
+        }
+
+        fn extents(&$this) -> Vec<Extent> {
+            $type::extents($inner).collect()
         }
 
         fn is_arena(&$this) -> bool {
