@@ -1,63 +1,35 @@
-//! For authors of runtimes: a collection of your own, in an arena that each script owns, with a
-//! quota. A script that passes its quota gets an error, and the others go on.
+//! For authors of runtimes: all scripts share one arena, and each has an exact quota in it. A script
+//! that passes its quota gets an error, and the others go on.
+//!
+//! With an arena each, every script would keep tables and partly empty slabs of its own.
+//! `examples/lua` does the same as this with a real interpreter.
 
-use std::{alloc::Layout, ptr::NonNull};
+use std::error::Error;
 
-use stowage::{Allocator, Builder, Error, LocalHandle, backends::Heap};
+use stowage::{LocalArena, Quota, Refusal, Vec, VecExt, backends::Heap};
 
-/// A script's memory. The handle is one word, and needs no lifetime.
-type Memory = LocalHandle<Heap>;
+type Memory<'a> = Quota<&'a LocalArena<Heap>>;
 
-/// A script's string, which grows by exactly what is appended.
-struct Text {
-    bytes: NonNull<u8>,
-    layout: Layout,
-    memory: Memory,
+/// Stands for a script, which makes a list of `lines` strings.
+fn run(lines: usize, memory: &Memory<'_>) -> Result<usize, Refusal> {
+    let why = |_| memory.last_refusal().expect("a refusal is recorded");
+    let mut list = Vec::new_in(memory);
+    for _ in 0..lines {
+        let line = Vec::try_from_iter_in("another line".bytes(), memory).map_err(why)?;
+        list.try_push(line).map_err(why)?;
+    }
+    Ok(memory.used())
 }
 
-impl Text {
-    fn new(memory: Memory) -> Self {
-        Self { bytes: NonNull::dangling(), layout: Layout::new::<()>(), memory }
-    }
-
-    /// On failure the text is unchanged.
-    fn append(&mut self, more: &str) -> Result<(), Error> {
-        let len = self.layout.size();
-        let longer = Layout::array::<u8>(len + more.len()).expect("both parts are in memory");
-        let block = if len == 0 {
-            self.memory.allocate(longer)
-        } else {
-            // SAFETY: the block is this allocator's, and has this layout.
-            unsafe { self.memory.grow(self.bytes, self.layout, longer) }
-        };
-        let why = |_| self.memory.last_error().expect("a failure is recorded");
-        (self.bytes, self.layout) = (block.map_err(why)?.cast(), longer);
-        // SAFETY: the block now has room for `more` after the old text.
-        unsafe { self.bytes.add(len).as_ptr().copy_from(more.as_ptr(), more.len()) };
-        Ok(())
-    }
-}
-
-impl Drop for Text {
-    fn drop(&mut self) {
-        if self.layout.size() > 0 {
-            // SAFETY: the block is this allocator's, and has this layout.
-            unsafe { self.memory.deallocate(self.bytes, self.layout) };
+fn main() -> Result<(), Box<dyn Error>> {
+    let arena = LocalArena::new(Heap::new(16 << 20)?)?;
+    for (script, lines) in [("modest", 100), ("greedy", usize::MAX), ("late", 1000)] {
+        let memory = Quota::new(&arena, 64 << 10);
+        match run(lines, &memory) {
+            Ok(used) => println!("{script}: finished with {used} bytes"),
+            Err(refusal) => println!("{script}: stopped at {} bytes: {refusal}", memory.peak()),
         }
     }
-}
-
-fn main() -> Result<(), Error> {
-    for (script, lines) in [("modest", 100), ("greedy", 1_000_000)] {
-        let arena = Builder::new().commit_limit(256 << 10).build_local(Heap::new(16 << 20)?)?;
-        let memory = arena.into_handle();
-        let mut text = Text::new(memory.clone());
-        let outcome = (0..lines).try_for_each(|_| text.append("another line\n"));
-        let live = memory.stats().live;
-        match outcome {
-            Ok(()) => println!("{script}: finished with {live} bytes"),
-            Err(error) => println!("{script}: stopped at {live} bytes: {error}"),
-        }
-    }
+    assert_eq!(arena.stats().live, 0);
     Ok(())
 }
