@@ -88,7 +88,7 @@ mod manual {
     }
 
     pages! {
-        allocators "allocators" stores "stores" paging "paging" sharing "sharing"
+        allocators "allocators" limits "limits" stores "stores" paging "paging" sharing "sharing"
         planning "planning" warm_start "warm-start" no_std "no_std" testing "testing"
     }
 }
