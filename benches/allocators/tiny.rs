@@ -47,11 +47,12 @@ pub fn fill() -> Table {
     table
 }
 
-/// Churn in a buffer that is about 40% full. A `TinyArena` always locks, so talc runs both ways.
+/// Churn in a buffer that is about a quarter full. A `TinyArena` always locks, so talc runs both ways.
+/// talc's own tables take half of the smallest buffer, so that one is left out.
 pub fn speed() -> Table {
     let mut table = Table::against_peers(UNIT, &["`TinyArena`", "talc, locked", "talc"], f64::min);
-    for kib in KIBS {
-        let (capacity, live) = (kib << 10, kib * 3 / 2);
+    for &kib in &KIBS[1..] {
+        let (capacity, live) = (kib << 10, kib);
         let (trace, mut memory) = (&Trace::small(live), Box::new_uninit_slice(capacity));
         let cases = [
             untouched(tiny(&mut memory), trace),
