@@ -2,6 +2,9 @@
 //!
 //! A block goes back by its address, not by its size, so it can stay where it is when the other
 //! allocator has no room for it. Every new block is checked: its address must lead to its allocator.
+//!
+//! Once a resize has given up its old block, a bank's panic is contained. If it went on, the collection
+//! would free that block again.
 
 use core::{
     alloc::Layout,
@@ -17,6 +20,7 @@ use crate::{
         forward,
         raw::{Fill, RawAlloc, dangling},
     },
+    unwind::contain,
 };
 
 const AMBIGUOUS: Error = Error::invalid_input(
@@ -96,7 +100,7 @@ impl<A: Bank, B: Bank> Fallback<A, B> {
 
     /// Whether a block that `side` gave will find its way back. If not, the pair is refused.
     fn leads_back(&self, block: NonNull<u8>, side: Side) -> bool {
-        let leads_back = self.side_of(block) == Some(side);
+        let leads_back = contain(|| self.side_of(block)).flatten() == Some(side);
         if !leads_back {
             self.refused.store(true, Relaxed);
         }
@@ -141,8 +145,10 @@ impl<A: Bank, B: Bank> RawAlloc for Fallback<A, B> {
         new: Layout,
         fill: Fill,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller's contract is the same, and each target is a new block of `new`.
-        let move_to = |target: Option<_>| Some(unsafe { self.move_to(block, [old, new], target?) });
+        let move_to = |target: Option<_>| {
+            // SAFETY: the caller's contract is the same, and each target is a new block of `new`.
+            target.inspect(|&to| _ = contain(|| unsafe { self.move_to(block, [old, new], to) }))
+        };
         if old.size().min(new.size()) == 0 {
             return move_to(self.alloc(new, fill));
         }

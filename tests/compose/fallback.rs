@@ -1,10 +1,10 @@
 //! Each block goes back to the allocator that it came from.
 
-use std::{alloc::Layout, iter};
+use std::{alloc::Layout, cell::Cell, iter, panic, ptr::NonNull};
 
 use proptest::{collection::vec, prop_assert, prop_assert_eq, proptest};
 use stowage::{
-    Allocator, Arena, Bank, Box, ErrorKind, Fallback, Quota, Vec,
+    AllocError, Allocator, Arena, Bank, Box, ErrorKind, Fallback, Quota, Vec,
     allocator_api2::alloc::Global,
     backends::Heap,
     check::{Checked, Model, Op},
@@ -74,4 +74,49 @@ fn two_allocators_over_one_range_are_refused_at_once() {
     assert_refused(Fallback::new(Quota::new(Global, 1000), Global));
     // Here the global allocator takes its blocks from the first one.
     assert_refused(Fallback::new(&SLOW, Global).split_at(0));
+}
+
+/// A bank that panics after its first free.
+struct Fragile {
+    arena: Arena<Heap>,
+    /// Whether it panics in that free, or else when it is next asked for a range.
+    panics_at_once: bool,
+    frees: Cell<u32>,
+}
+
+// SAFETY: the blocks are those of the arena, which keeps them until it is dropped.
+unsafe impl Allocator for Fragile {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        self.arena.allocate(layout)
+    }
+
+    unsafe fn deallocate(&self, _: NonNull<u8>, _: Layout) {
+        if self.frees.replace(self.frees.get() + 1) == 0 && self.panics_at_once {
+            panic::resume_unwind(std::boxed::Box::new("the free failed"));
+        }
+    }
+}
+
+// SAFETY: the answer is that of the arena.
+unsafe impl Bank for Fragile {
+    fn range_len(&self, address: NonNull<u8>) -> Option<usize> {
+        if !self.panics_at_once && self.frees.get() == 1 {
+            self.frees.set(2);
+            panic::resume_unwind(std::boxed::Box::new("the answer failed"));
+        }
+        self.arena.range_len(address)
+    }
+}
+
+/// If it did, the vector would free its old block a second time.
+#[test]
+fn a_resize_does_not_unwind_once_its_old_block_is_gone() {
+    for (panics_at_once, len) in [(true, 10), (false, 200)] {
+        let fragile = Fragile { arena: arena(4 * KIB), panics_at_once, frees: Cell::new(0) };
+        let both = Fallback::new(arena(4 * KIB), &fragile).split_at(100);
+        let mut bytes = Vec::with_capacity_in(300, &both);
+        bytes.resize(len, 7_u8);
+        bytes.shrink_to_fit();
+        assert!(bytes.capacity() == len && bytes.iter().all(|&byte| byte == 7));
+    }
 }
