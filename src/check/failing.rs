@@ -4,7 +4,7 @@
 #![allow(unsafe_code, reason = "implements a store and an allocator")]
 
 use alloc::collections::BTreeMap;
-use core::{alloc::Layout, ops::Range, ptr::NonNull};
+use core::{alloc::Layout, fmt, ops::Range, ptr::NonNull};
 
 use spin::mutex::SpinMutex;
 
@@ -32,13 +32,11 @@ use crate::{
 /// [`ErrorKind::OutOfMemory`] and `decommit` with [`ErrorKind::Other`].
 ///
 /// It uses the global allocator for its records, so it cannot be part of that. `FailingGlobal` can.
-#[derive(Debug)]
 pub struct Failing<T> {
     inner: T,
     tally: SpinMutex<Tally>,
 }
 
-#[derive(Debug)]
 struct Tally {
     progress: Progress,
     /// Bytes requested and not freed, or committed.
@@ -119,6 +117,16 @@ impl<T> Failing<T> {
             self.tally.lock().sizes.insert(start.addr().get(), size);
         }
         result
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Failing<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failing")
+            .field("inner", &self.inner)
+            .field("calls", &self.calls())
+            .field("failures", &self.failures())
+            .finish_non_exhaustive()
     }
 }
 

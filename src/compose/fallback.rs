@@ -9,6 +9,7 @@
 use core::{
     alloc::Layout,
     cmp::Ordering,
+    fmt,
     ptr::NonNull,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
@@ -50,7 +51,6 @@ const AMBIGUOUS: Error = Error::invalid_input(
 ///
 /// Either store may have been cut from the other, as a reserve is. Two allocators that take blocks
 /// from the same range are refused: every allocation fails, and [`error`](Self::error) says why.
-#[derive(Debug)]
 pub struct Fallback<A, B> {
     first: A,
     second: B,
@@ -178,5 +178,16 @@ impl_global_alloc!([A: Bank, B: Bank] Fallback<A, B>);
 unsafe impl<A: Bank, B: Bank> Bank for Fallback<A, B> {
     fn range_len(&self, address: NonNull<u8>) -> Option<usize> {
         self.first.range_len(address).into_iter().chain(self.second.range_len(address)).min()
+    }
+}
+
+impl<A: fmt::Debug, B: fmt::Debug> fmt::Debug for Fallback<A, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fallback")
+            .field("first", &self.first)
+            .field("second", &self.second)
+            .field("split_at", &Some(self.split).filter(|&split| split != usize::MAX))
+            .field("error", &self.refused.load(Relaxed).then_some(AMBIGUOUS))
+            .finish()
     }
 }

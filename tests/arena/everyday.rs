@@ -5,8 +5,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe, catch_unwind};
 use stowage::{
     Arena, BackingStore, Buffer, Bump, Cache, ErrorKind, Fallback, GlobalArena, Handle, LocalArena,
     LocalHandle, Quota, Scope, TinyArena, Vec, VecExt,
+    allocator_api2::alloc::Global,
     backends::{Heap, Slice},
-    check::Sweep,
+    check::{Failing, Faults, Sweep},
 };
 
 use crate::{KIB, MIB, arena};
@@ -82,4 +83,14 @@ fn a_store_shows_its_capacity_and_capabilities_and_no_internals() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn wrappers_show_their_settings_and_counts_and_no_internals() {
+    let failing = Failing::new(Global, Faults::never());
+    let _block = Vec::<u8, _>::with_capacity_in(10, &failing);
+    let text = "Failing { inner: Global, calls: 1, failures: 0, .. }";
+    assert_eq!(format!("{failing:?}"), text);
+    let text = "Fallback { first: Global, second: Global, split_at: None, error: None }";
+    assert_eq!(format!("{:?}", Fallback::new(Global, Global)), text);
 }
