@@ -9,7 +9,7 @@ use core::{
     cell::Cell,
     hint::black_box,
     ptr::{self, NonNull},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
 };
 use std::{
     alloc::System,
@@ -85,11 +85,24 @@ struct List {
 static LIST: Mutex<List> = Mutex::new(List { blocks: BTreeMap::new(), held: BTreeMap::new() });
 /// The number of runs in the process. While there is none, no call looks at the list.
 static RUNS: AtomicUsize = AtomicUsize::new(0);
+/// The process that the runs are in.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     static ARMED: Cell<Option<NonNull<Run>>> = const { Cell::new(None) };
     /// Set while the thread works on the list, or is in the allocator underneath.
     static BYPASS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a call must look at the list. In a forked child it must not, since a thread that is gone may
+/// hold the lock.
+fn is_watched() -> bool {
+    RUNS.load(Relaxed) != 0 && !BYPASS.get() && PROCESS.load(Relaxed) == process_id()
+}
+
+/// Only Unix has `fork`, and some other systems have no such number.
+fn process_id() -> u32 {
+    if cfg!(unix) { std::process::id() } else { 0 }
 }
 
 fn bypassing<R>(work: impl FnOnce() -> R) -> R {
@@ -125,7 +138,7 @@ fn place(
     new: Layout,
     forward: impl FnOnce() -> *mut u8,
 ) -> *mut u8 {
-    if RUNS.load(Relaxed) == 0 || BYPASS.get() {
+    if !is_watched() {
         return forward();
     }
     let watch = || {
@@ -154,10 +167,11 @@ fn place(
         let listed = old.and_then(|(block, _)| list().remove(block.addr()));
         let block = forward();
         let label = |number| Label { number, address: block.addr(), layout: new };
+        // A block from outside the run is not the run's to free, however often it is resized.
+        let owner = listed.as_ref().map(|listed| listed.run);
+        let birth = birth.filter(|&(run, ..)| old.is_none() || owner == Some(run));
         let listed = match (listed, birth) {
             (listed, _) if block.is_null() => listed,
-            // A block from before the run is not the run's to free, however often it is resized.
-            (None, Some(_)) if old.is_some() => None,
             (_, Some((run, number, origin))) => Some(Listed { run, label: label(number), origin }),
             (listed, None) => listed.map(|old| Listed { label: label(old.label.number), ..old }),
         };
@@ -186,7 +200,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for FailingGlobal<A> {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if RUNS.load(Relaxed) != 0 && !BYPASS.get() {
+        if is_watched() {
             no_unwind(|| bypassing(|| drop(list().remove(block.addr()))));
         }
         // SAFETY: the caller's contract is the same.
@@ -204,6 +218,7 @@ pub(super) fn armed(
     let (pointer, mut verdict) = (NonNull::from(&mut run), Ok(()));
     let id = pointer.addr().get();
     bypassing(|| list().held.insert(id, 0));
+    PROCESS.store(process_id(), Relaxed);
     RUNS.fetch_add(1, Relaxed);
     let outer = ARMED.replace(Some(pointer));
     let disarm = OnDrop(|| {

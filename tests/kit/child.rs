@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+pub use common::alone;
+
 /// Reruns the calling test in a child, which calls `fatal`. Returns the child's standard error.
 pub fn stderr_of(fatal: impl FnOnce()) -> String {
     if common::is_rerun() {

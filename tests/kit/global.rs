@@ -92,6 +92,50 @@ fn other_threads_are_never_refused_and_may_free_a_runs_blocks() {
 }
 
 #[test]
+fn a_block_stays_with_its_run_when_a_nested_one_resizes_it() {
+    let outer = |leaks: bool| {
+        Faults::never().check_global(|| {
+            let mut bytes = reserved(10).unwrap();
+            let inner =
+                Faults::never().check_global(|| bytes.try_reserve_exact(bytes.capacity() + 1));
+            assert_eq!(inner, Ok(0));
+            if leaks {
+                std::mem::forget(bytes);
+            }
+        })
+    };
+    assert_eq!(outer(false), Ok(0));
+    assert_eq!(outer(true).unwrap_err().kind(), Kind::Leak);
+}
+
+/// The block that is first blamed has the number that the backtrace's gets in the next run. Tracing that
+/// one would wait for a lock that its own thread holds.
+#[test]
+fn code_that_fills_a_static_and_takes_a_backtrace_does_not_hang() {
+    static TABLE: OnceLock<Vec<u8>> = OnceLock::new();
+    let test = || (TABLE.get_or_init(|| vec![1]), std::backtrace::Backtrace::force_capture());
+    assert_eq!(Faults::never().check_global(test), Ok(0));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_forked_child_is_not_watched() {
+    crate::child::alone(|| {
+        let mut status = -1;
+        let failures = Faults::nth(0).check_global(|| {
+            // SAFETY: the child only allocates and exits, and the other thread holds no lock.
+            match unsafe { libc::fork() } {
+                // SAFETY: it ends the child.
+                0 => unsafe { libc::_exit(reserved(1).is_err().into()) },
+                // SAFETY: the call only fills `status` in.
+                child => unsafe { libc::waitpid(child, &mut status, 0) },
+            }
+        });
+        assert_eq!((failures, status), (Ok(0), 0));
+    });
+}
+
+#[test]
 fn a_panic_gets_memory_for_its_message() {
     let found = QUIET.from_then_on().check_global(|| Ok::<_, ()>(reserved(1).expect("no room")));
     let found = found.unwrap_err();

@@ -67,17 +67,14 @@ pub fn traced(
     forgiving: bool,
     mut run: impl FnMut(Tracing) -> Result<Run, Violation>,
 ) -> Result<Run, Violation> {
-    run(Tracing::Only(None)).or_else(|first| match first.block() {
-        None => Err(first),
-        block if forgiving => run(Tracing::Only(block)).map_err(|second| {
-            // Without what the first run set up, the same block has another number.
-            if second.block() == block {
-                second
-            } else {
-                run(Tracing::Only(second.block())).err().unwrap_or(second)
-            }
-        }),
-        block => Err(run(Tracing::Only(block)).err().unwrap_or(first)),
+    let mut outcome = run(Tracing::Only(None));
+    if forgiving && outcome.as_ref().is_err_and(|found| found.block().is_some()) {
+        // It traces nothing yet: without what the first run set up, the blocks have other numbers.
+        outcome = run(Tracing::Only(None));
+    }
+    outcome.map_err(|found| match found.block() {
+        None => found,
+        block => run(Tracing::Only(block)).err().unwrap_or(found),
     })
 }
 
