@@ -9,6 +9,8 @@ use crate::{GlobalStore, Refusal, unwind::no_unwind};
 
 impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
     /// Calls `report` whenever an allocation fails, which is before Rust aborts the program for it.
+    /// Only calls of `GlobalAlloc` on this arena are reported, so none is under a
+    /// [`Fallback`](crate::Fallback) or a [`Quota`](crate::Quota).
     ///
     /// ```
     /// use stowage::{GlobalArena, backends::{Slice, StaticBuffer}};
