@@ -52,14 +52,12 @@ const RECEIVE: &str = "receive a message";
 /// assert_eq!(seen, [1, 2, 3, 4]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 pub struct Channel<S> {
     socket: S,
     incoming: Incoming,
 }
 
 /// The part of a message that has arrived.
-#[derive(Debug)]
 struct Incoming {
     bytes: [u8; wire::LEN],
     filled: usize,
@@ -201,4 +199,10 @@ const TOO_MANY: Error = invalid("it came with extra descriptors");
 
 const fn invalid(cause: &'static str) -> Error {
     Error::new(ErrorKind::InvalidData, RECEIVE, cause)
+}
+
+impl<S: core::fmt::Debug> core::fmt::Debug for Channel<S> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Channel").field("socket", &self.socket).finish_non_exhaustive()
+    }
 }

@@ -161,7 +161,6 @@ impl DmaBuf {
 }
 
 /// The bytes of a [`DmaBuf`] while the CPU reads them.
-#[derive(Debug)]
 pub struct CpuRead<'a> {
     buffer: &'a DmaBuf,
     mode: u64,
@@ -198,7 +197,6 @@ impl Drop for CpuRead<'_> {
 }
 
 /// The bytes of a [`DmaBuf`] while the CPU reads and writes them.
-#[derive(Debug)]
 pub struct CpuWrite<'a>(CpuRead<'a>);
 
 impl CpuWrite<'_> {
@@ -284,5 +282,17 @@ unsafe impl BackingStore for DmaStore {
 unsafe impl SharedStore for DmaStore {
     unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
         self.0.0.mapping.check_process("export a store").map(|()| self.0.0.span())
+    }
+}
+
+impl core::fmt::Debug for CpuRead<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_tuple("CpuRead").field(self.buffer).finish()
+    }
+}
+
+impl core::fmt::Debug for CpuWrite<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_tuple("CpuWrite").field(self.0.buffer).finish()
     }
 }

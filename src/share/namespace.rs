@@ -224,7 +224,6 @@ fn is_linked(object: BorrowedFd<'_>) -> Result<bool, Error> {
 ///
 /// A forked child never removes the name, but counts as its live owner until it calls `exec` or
 /// exits.
-#[derive(Debug)]
 #[must_use = "the name is removed when this is dropped"]
 pub struct ShmName {
     path: ShortPath,
@@ -245,5 +244,11 @@ impl Drop for ShmName {
             // After a failure the next start reclaims it.
             let _ = unlink(&self.path, self.lock.as_fd());
         }
+    }
+}
+
+impl core::fmt::Debug for ShmName {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_tuple("ShmName").field(&self.path).finish()
     }
 }

@@ -53,7 +53,6 @@ const COPY_STEP: u64 = 1 << 20;
 /// assert_eq!(bias.read()?[1], 3.0);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 pub struct WeightFile {
     fd: OwnedFd,
     /// The part of the file that it stands for. Offsets in calls count from its start.
@@ -261,5 +260,14 @@ impl WeightFile {
             windows.push(Arc::downgrade(&window));
             (window.clone(), (range.start - start) as usize)
         }))
+    }
+}
+
+impl core::fmt::Debug for WeightFile {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("WeightFile")
+            .field("fd", &self.fd)
+            .field("bytes", &self.bytes)
+            .finish_non_exhaustive()
     }
 }

@@ -34,7 +34,6 @@ use crate::{
 /// };
 /// # Ok::<(), stowage::Error>(())
 /// ```
-#[derive(Debug)]
 pub struct Safetensors {
     /// There is at least one.
     files: Vec<(WeightFile, Metadata)>,
@@ -201,4 +200,13 @@ impl TensorInfo {
 
 const fn invalid(cause: &'static str) -> Error {
     Error::new(ErrorKind::InvalidData, "open safetensors", cause)
+}
+
+impl core::fmt::Debug for Safetensors {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Safetensors")
+            .field("files", &self.files.len())
+            .field("tensors", &self.tensors().count())
+            .finish_non_exhaustive()
+    }
 }
