@@ -139,12 +139,17 @@ impl<'a, T, A: Allocator> IntoIterator for &'a mut Buffer<T, A> {
     }
 }
 
-/// Compares with another buffer, a slice, an array or a vector.
-impl<T: PartialEq, A: Allocator, R: AsRef<[T]> + ?Sized> PartialEq<R> for Buffer<T, A> {
-    fn eq(&self, other: &R) -> bool {
-        **self == *other.as_ref()
-    }
+macro_rules! impl_eq {
+    ($([$($generics:tt)*] $other:ty),*) => {$(
+        impl<T: PartialEq, A: Allocator, $($generics)*> PartialEq<$other> for Buffer<T, A> {
+            fn eq(&self, other: &$other) -> bool {
+                self[..] == other[..]
+            }
+        }
+    )*};
 }
+
+impl_eq!([B: Allocator] Buffer<T, B>, [] [T], [] &[T], [const N: usize] [T; N]);
 
 impl<T: Eq, A: Allocator> Eq for Buffer<T, A> {}
 

@@ -46,7 +46,7 @@ fn a_buffer_is_iterated_compared_and_cloned() {
     (&mut buffer).into_iter().zip(1..).for_each(|(item, value)| *item = value);
     assert_eq!((&buffer).into_iter().sum::<u16>(), 6);
     let clone = buffer.try_clone().unwrap();
-    assert!(clone == buffer && clone == [1, 2, 3] && clone != vec![1, 2]);
+    assert!(clone == buffer && clone == [1, 2, 3] && clone != buffer[1..]);
     assert_eq!(clone.as_ptr().addr() % (2 * KIB), 0);
     assert_eq!(clone.try_clone().unwrap_err().kind(), ErrorKind::OutOfSpace);
 }
