@@ -77,7 +77,10 @@ impl Ledger {
 
     #[inline]
     fn note_peak(&mut self) {
-        self.peak = self.peak.max(self.space.live());
+        // A branch that is seldom taken costs less than a store on every call.
+        if self.space.live() > self.peak {
+            self.peak = self.space.live();
+        }
     }
 
     /// As [`Commits::claim`], for bytes that have been placed.
