@@ -108,7 +108,7 @@ impl Pages for FileStore {
     }
 
     fn is_blank(&self, range: Range<usize>) -> bool {
-        Mapping::is_blank(self.mapping(), range)
+        self.mapping().seems_blank(range)
     }
 
     unsafe fn discard(&self, range: Range<usize>) -> Result<Range<usize>, Error> {

@@ -7,7 +7,7 @@
 //! same addresses, and it shares the file with its parent, so there it leaves both alone.
 #![allow(unsafe_code, reason = "maps a file")]
 
-use core::{ops::Range, ptr::NonNull};
+use core::{ops::Range, ptr::NonNull, sync::atomic::AtomicI32};
 
 use rustix::{
     fd::{AsFd, BorrowedFd, OwnedFd},
@@ -41,6 +41,8 @@ pub(crate) struct Mapping {
     offset: u64,
     fd: OwnedFd,
     filesystem: Filesystem,
+    /// The errno of a failed write that no caller has been told of, or 0.
+    pub(super) untold: AtomicI32,
 }
 
 #[derive(Debug)]
@@ -109,7 +111,7 @@ impl Mapping {
             // SAFETY: the mapping is ours, and the advice keeps its contents.
             unsafe { memory::advise(addresses.memory, Advice::LinuxDontFork) }?;
         }
-        Ok(Self { addresses, lead, len, offset, fd, filesystem })
+        Ok(Self { addresses, lead, len, offset, fd, filesystem, untold: AtomicI32::new(0) })
     }
 
     /// The bytes that were asked for.

@@ -4,7 +4,7 @@
 //! on any range at any time. Ranges grow to whole pages.
 #![allow(unsafe_code, reason = "advises the kernel on a mapping")]
 
-use core::{num::NonZeroU64, ops::Range, ptr::NonNull};
+use core::{num::NonZeroU64, ops::Range, ptr::NonNull, sync::atomic::Ordering::SeqCst};
 
 use rustix::{
     fs,
@@ -87,14 +87,31 @@ impl Mapping {
         Ok(false)
     }
 
-    /// Whether `range` is known to hold nothing, in RAM or on storage, and so to read as zeros.
+    /// Whether `range` seems to hold nothing, in RAM or on storage. That is good for counting only:
+    /// `mincore` can miss a changed page, such as one that the kernel is moving to other RAM.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn seems_blank(&self, range: Range<usize>) -> bool {
+        self.any_cached(range.clone()) == Ok(false) && self.has_data(range) == Ok(false)
+    }
+
+    /// Whether `range`, which nothing is writing to, is certain to read as zeros.
     pub(crate) fn is_blank(&self, range: Range<usize>) -> bool {
-        // A changed page stays in the cache until its storage counts as written, so asking in this
-        // order cannot miss one.
-        self.any_cached(range.clone()) == Ok(false)
-            && self.pages(range, "load").is_ok_and(|(pages, start)| {
-                extents::has_data(self.fd(), start..start + pages.len() as u64) == Ok(false)
-            })
+        if self.any_cached(range.clone()) != Ok(false) {
+            return false;
+        }
+        // Write-back finds every changed page, and storage then shows it. There is hardly ever one.
+        let written =
+            self.pages(range.clone(), "load").and_then(|(it, at)| self.write_back(it, at));
+        // The kernel reports a failed write only once, and it may be that of another range.
+        if let Some(errno) = written.err().and_then(|error| error.errno()) {
+            self.untold.store(errno, SeqCst);
+        }
+        written.is_ok() && self.has_data(range) == Ok(false)
+    }
+
+    fn has_data(&self, range: Range<usize>) -> Result<bool, Error> {
+        let (pages, start) = self.pages(range, "load")?;
+        extents::has_data(self.fd(), start..start + pages.len() as u64)
     }
 
     /// Writes `range` out if it is dirty, and drops it from this process and from the page cache.
@@ -102,6 +119,9 @@ impl Mapping {
         let (pages, start) = self.pages(range.clone(), "evict")?;
         if pages.is_empty() {
             return Ok(());
+        }
+        if let errno @ 1.. = self.untold.swap(0, SeqCst) {
+            return Err(sys::error("evict", Errno::from_raw_os_error(errno)));
         }
         let in_file = start..start + pages.len() as u64;
         let folio = file::largest_folio() as u64;

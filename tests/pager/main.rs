@@ -20,6 +20,8 @@ mod named_tensors;
 #[path = "../common/old_kernel.rs"]
 mod old_kernel;
 #[cfg(target_os = "linux")]
+mod seccomp;
+#[cfg(target_os = "linux")]
 mod swap;
 #[cfg(target_os = "linux")]
 mod weights;

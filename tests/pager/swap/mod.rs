@@ -6,6 +6,7 @@ mod mixed;
 mod parts;
 mod ranges;
 mod traces;
+mod zeroing;
 
 use std::{env, thread};
 
