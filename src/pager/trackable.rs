@@ -98,7 +98,8 @@ impl Location {
 
     /// Whether decommitting is known to cover all that a discard can leave without storage.
     pub(super) fn can_decommit(&self) -> bool {
-        self.discardable && self.pages.page_cache().is_some()
+        // The kernel's files discard in folios. A store around one of them may have other granules.
+        self.discardable && self.pages.page_cache().is_some_and(|it| it.units().1 == self.granule)
     }
 
     /// The bytes of some of the buffer's items, which are `T`, and a pointer to them.

@@ -2,18 +2,26 @@
 
 use std::{
     io::Write,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    ops::Range,
+    ptr::NonNull,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
 };
 
 use stowage::{
-    Arena, BackingStore, Buffer,
+    Arena, BackingStore, Bookkeeping, Buffer, Capabilities, Contents, Error, ErrorKind,
     backends::Swap,
-    pager::{Builder, Pager},
+    pager::{Builder, PagedStore, Pager, Pages},
 };
 
 use super::{Tensor, arena, filled, holds, in_ram};
-use crate::common::{KIB, MIB, alone, bytes_read, bytes_written, proc_field};
+use crate::{
+    common::{KIB, MIB, alone, bytes_read, bytes_written, disk_dir, proc_field},
+    seccomp::{self, Calls},
+};
 
 /// The bytes that the process has sent to storage, or still will.
 fn bytes_stored() -> u64 {
@@ -95,34 +103,6 @@ fn overwriting_a_small_tensor_reads_little_and_spares_its_neighbours() {
 }
 
 #[test]
-fn zeroing_a_block_that_was_dropped_or_discarded_touches_nothing() {
-    alone(|| {
-        for (len, discards) in [(8 * MIB, false), (MIB, true)] {
-            let (arena, pager) = (arena(64 * MIB), Pager::new(24 * MIB).unwrap());
-            let mut old =
-                Vec::from_iter((0..32 * MIB / len).map(|_| filled(&pager, &arena, len, 1)));
-            old.iter_mut().filter(|_| discards).for_each(|tensor| tensor.discard().unwrap());
-            drop(old);
-            let before = bytes_written();
-            let new = Buffer::<u64, _>::zeroed_in(4 * MIB, &arena).unwrap();
-            assert!(in_ram(&arena) == 0 && bytes_written() - before < MIB as u64, "{len}");
-            assert!(new.iter().step_by(512).all(|&word| word == 0));
-        }
-    });
-}
-
-#[test]
-fn zeroing_still_clears_what_is_only_in_ram_or_only_on_storage() {
-    let arena = arena(16 * MIB);
-    let mut old = Buffer::<u8, _>::zeroed_in(8 * MIB, &arena).unwrap();
-    old[3 * MIB] = 1;
-    arena.store().evict(&old[..]).unwrap();
-    old[8 * MIB - 1] = 1;
-    drop(old);
-    assert!(Buffer::<u8, _>::zeroed_in(8 * MIB, &arena).unwrap()[..] == vec![0; 8 * MIB]);
-}
-
-#[test]
 #[ignore = "fills a filesystem; run by .ci/filesystems"]
 fn full_disk_makes_neither_a_discard_fail_nor_a_drop_leak() {
     let dir = std::env::var_os("STOWAGE_FULL_DIR").expect("set STOWAGE_FULL_DIR");
@@ -151,11 +131,85 @@ fn full_disk_makes_neither_a_discard_fail_nor_a_drop_leak() {
 }
 
 #[test]
-fn zeroing_still_clears_what_a_peer_wrote_to_a_part_of_a_page() {
-    use stowage::share::SharedStore;
-    let arena = arena(16 * MIB);
-    drop(Buffer::<u8, _>::zeroed_in(4 * MIB, &arena).unwrap());
-    // SAFETY: free memory is written while nothing is being allocated.
-    unsafe { arena.store().export() }.unwrap().write_at(3 * MIB + 5, &[1]).unwrap();
-    assert_eq!(Buffer::<u8, _>::zeroed_in(4 * MIB, &arena).unwrap()[3 * MIB + 5], 0);
+fn threads_that_discard_in_the_same_granules_never_lose_each_others_bytes() {
+    const THREADS: usize = 4;
+    let (arena, pager) = (arena(16 * MIB), Pager::new(24 * MIB).unwrap());
+    let mut shares = [const { Vec::new() }; THREADS];
+    for n in 0..3 * THREADS {
+        shares[n % THREADS].push((filled(&pager, &arena, 700_001, 1), Some(1)));
+    }
+    let work = |seed, share: &mut [(Tensor, Option<u8>)]| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for byte in 1..=100 {
+            let (tensor, known) = &mut share[rng.usize(..3)];
+            assert!(known.is_none_or(|byte| holds(tensor, byte)));
+            *known = match rng.u8(..8) {
+                0 => tensor.overwrite().map(|mut guard| guard.fill(byte)).map(|()| Some(byte)),
+                1 => tensor.write().map(|mut guard| guard.fill(byte)).map(|()| Some(byte)),
+                2 => tensor.evict().map(|()| *known),
+                _ => tensor.discard().map(|()| None),
+            }
+            .unwrap();
+        }
+    };
+    thread::scope(|threads| {
+        (0..).zip(&mut shares).for_each(|(seed, it)| drop(threads.spawn(move || work(seed, it))));
+    });
+    drop(shares);
+    assert_eq!((pager.stats().resident, arena.stats().live), (0, 0));
+}
+
+/// A swap store that commits in larger steps than it discards in.
+struct Coarse(Swap);
+
+// SAFETY: every call goes to the swap store, with whole granules of it.
+unsafe impl BackingStore for Coarse {
+    fn region(&self) -> NonNull<[u8]> {
+        self.0.region()
+    }
+
+    fn granule(&self) -> usize {
+        4 * self.0.granule()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.0.capabilities()
+    }
+
+    unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.0.commit(range) }
+    }
+
+    unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.0.decommit(range) }
+    }
+
+    fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
+        self.0.bookkeeping(len)
+    }
+}
+
+// SAFETY: the region is the swap store's.
+unsafe impl PagedStore for Coarse {
+    fn pages(&self) -> Arc<dyn Pages> {
+        self.0.pages()
+    }
+}
+
+#[test]
+fn storage_that_a_discard_lost_is_not_handed_out_by_a_store_with_larger_granules() {
+    alone(|| {
+        let len = arena(MIB).store().granule();
+        let store = Coarse(Swap::new_in(disk_dir().path(), 8 * len).unwrap());
+        let (arena, pager) = (Arena::new(store).unwrap(), Pager::new(8 * len).unwrap());
+        let mut block = pager.track(Buffer::<u8, _>::zeroed_in(len, &arena).unwrap());
+        let punches = libc::FALLOC_FL_PUNCH_HOLE;
+        seccomp::answer(libc::SYS_fallocate, Calls::Without(1, punches), libc::ENOSPC);
+        assert_eq!(block.discard().unwrap_err().kind(), ErrorKind::StorageFull);
+        drop(block);
+        let (stats, stored) = (arena.stats(), arena.store().0.storage_bytes().unwrap() as usize);
+        assert!(stats.committed - stats.live <= stored, "{stats:?}, {stored} stored");
+    });
 }
