@@ -24,6 +24,8 @@ use crate::{Error, ErrorKind, region::Region};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protection {
     Read,
+    /// As `Read`, on a mount that refuses shared mappings.
+    ReadPrivately,
     /// Reading a file that is sealed against writes, of which Linux before 6.7 refuses even a
     /// read-only shared mapping.
     Sealed,
@@ -91,7 +93,9 @@ impl Mapping {
         }
         let (prot, flags, owner) = match protection {
             Protection::Read => (ProtFlags::READ, MapFlags::SHARED, None),
-            Protection::Sealed => (ProtFlags::READ, MapFlags::PRIVATE, None),
+            Protection::ReadPrivately | Protection::Sealed => {
+                (ProtFlags::READ, MapFlags::PRIVATE, None)
+            }
             Protection::ReadWrite => {
                 (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, Some(Process::current()?))
             }
@@ -99,7 +103,9 @@ impl Mapping {
         let hint = match protection {
             _ if !offset.is_multiple_of(HUGE_PAGE as u64) => core::ptr::null_mut(),
             // A file's format may promise tensors that are aligned in memory, however small it is.
-            Protection::Read => memory::aligned_hint(len.max(HUGE_PAGE)),
+            Protection::Read | Protection::ReadPrivately => {
+                memory::aligned_hint(len.max(HUGE_PAGE))
+            }
             _ => memory::aligned_hint(len),
         };
         // An empty range still gets an address.

@@ -19,7 +19,7 @@ pub(super) fn map(fd: BorrowedFd<'_>, offset: u64, len: usize) -> Result<Mapping
         // Some FUSE and network mounts refuse shared mappings, and so does a sealed memfd on older
         // kernels. A private one that is never written has the same pages.
         Err(error) if sys::failed_with(&error, &[Errno::NODEV, Errno::PERM, Errno::INVAL]) => {
-            map(Protection::Sealed)
+            map(Protection::ReadPrivately)
         }
         mapped => mapped,
     }

@@ -78,33 +78,34 @@ fn a_descriptor_that_cannot_be_read_is_refused() {
 #[test]
 #[cfg(target_pointer_width = "64")]
 fn a_mount_that_refuses_shared_mappings_works() {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data};
+    use stowage::{
+        tensor::{Dtype, Shape},
+        warm::{Start, WarmCache},
+    };
+
+    use crate::seccomp::{self, Calls};
+
     crate::common::alone(|| {
-        let op = |code: u32, k: u32, jt, jf| libc::sock_filter { code: code as u16, jt, jf, k };
-        let flags = std::mem::offset_of!(seccomp_data, args) + 3 * size_of::<u64>();
-        let mut filter = [
-            op(BPF_LD | BPF_W | BPF_ABS, std::mem::offset_of!(seccomp_data, nr) as u32, 0, 0),
-            op(BPF_JMP | BPF_JEQ, libc::SYS_mmap as u32, 0, 3),
-            op(BPF_LD | BPF_W | BPF_ABS, flags as u32, 0, 0),
-            op(BPF_JMP | BPF_JSET, libc::MAP_SHARED as u32, 0, 1),
-            op(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENODEV as u32, 0, 0),
-            op(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
-        ];
-        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-        // SAFETY: the calls only read `program`.
-        unsafe {
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64);
-            libc::prctl(
-                libc::PR_SET_SECCOMP,
-                u64::from(libc::SECCOMP_MODE_FILTER),
-                &raw const program,
-            );
-        }
+        let dir = disk_dir();
+        // SAFETY: only the library writes to the path.
+        let start = || unsafe { WarmCache::open(dir.path().join("cache"), "") }.unwrap();
+        let Start::Cold(mut cold) = start() else { panic!("nothing was built yet") };
+        cold.declare_aligned("a", Shape::new(Dtype::U8, &[1]).unwrap(), MIB).unwrap();
+        let mut draft = cold.create().unwrap();
+        draft.bytes_mut("a").unwrap().fill(5);
+        drop(draft.commit().unwrap());
+
+        seccomp::answer(libc::SYS_mmap, Calls::With(3, libc::MAP_SHARED), libc::ENODEV);
         assert!(stowage::backends::Shm::new(MIB).is_err(), "shared mappings are refused");
         let model = open(&model(&[("a", 7)])).unwrap();
         let paged = Pager::new(MIB).unwrap().track(model.view::<u32>("a").unwrap());
         paged.evict().unwrap();
         assert_eq!(*paged.read().unwrap(), [7]);
+
+        // Even a small cache gets the alignment that its tensors were promised.
+        let Start::Warm(cache) = start() else { panic!("the cache was just built") };
+        let bytes = cache.bytes("a").unwrap();
+        assert_eq!((bytes.as_ptr().addr() % MIB, bytes[0]), (0, 5));
     });
 }
 
