@@ -110,14 +110,22 @@ impl Scheduler {
             }
             drop(policy);
             for (mapping, pages, len) in unprepared {
-                let _entered = Entered::new(pages.clone());
-                let grid = Grid::prepare(&*pages, len, budget);
+                let grid = prepare(&pages, len, budget);
                 prepared.insert(mapping, (pages, grid));
             }
         };
         let finer = policy.sources().iter().filter(|(at, it)| prepared[at].1.large < it.grid.large);
         let finer: Vec<_> = finer.map(|(&mapping, _)| mapping).collect();
         policy.set_budget(budget, |mapping| prepared[&mapping].1);
+        // Another thread may have prepared a store for another budget in the meantime. So whoever
+        // prepares one looks at the budget again afterwards, as `track` does.
+        let mut latest = 0;
+        while latest != policy.budget() {
+            latest = policy.budget();
+            drop(policy);
+            prepared.values().for_each(|(pages, grid)| _ = prepare(pages, grid.len, latest));
+            policy = self.lock();
+        }
         for mapping in finer {
             // Frames from a larger budget would be too coarse for the guards to fit in this one.
             let (pages, grid) = &prepared[&mapping];
@@ -245,6 +253,12 @@ impl Scheduler {
         running.result = running.job.run();
         running.result
     }
+}
+
+/// As [`Grid::prepare`]. It leaves no trace on a mapping whose last tensor has just been dropped.
+fn prepare(pages: &Arc<dyn Pages>, len: usize, budget: usize) -> Grid {
+    let _entered = Entered::new(pages.clone());
+    Grid::prepare(&**pages, len, budget)
 }
 
 /// Evicts parts of a mapping that have no frame, and so are not counted.

@@ -71,6 +71,18 @@ fn the_budget_moves_while_other_threads_use_it() {
 }
 
 #[test]
+fn of_two_budgets_that_are_set_at_once_the_store_is_prepared_for_the_one_that_holds() {
+    let arena = Simulated::arena(8);
+    let rig = Rig::new(&arena, 2, 2, 0);
+    let other = rig.pager.sibling();
+    arena.store().device().after_preparing =
+        Some(Box::new(move || other.set_budget(8 * FRAME).unwrap()));
+    rig.pager.set_budget(FRAME).unwrap();
+    let prepared = arena.store().device().budget;
+    assert_eq!(prepared, rig.pager.budget());
+}
+
+#[test]
 fn two_models_that_interleave_at_random_each_keep_their_order() {
     for given in [[false, false], [true, false], [true, true]] {
         let arena = Simulated::arena(128);

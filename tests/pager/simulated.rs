@@ -27,6 +27,10 @@ pub struct Device {
     pub loaded: Vec<usize>,
     /// The frames that a failed discard has left without storage.
     pub unreserved: BTreeSet<usize>,
+    /// The budget that it was last prepared for.
+    pub budget: usize,
+    /// Runs once, just after it is next prepared.
+    pub after_preparing: Option<Box<dyn FnOnce() + Send>>,
     pub fails: bool,
     pub panics: bool,
 }
@@ -63,7 +67,10 @@ fn frames(range: Range<usize>) -> Range<usize> {
 }
 
 impl Pages for Memory {
-    fn prepare(&self, _: usize) -> usize {
+    fn prepare(&self, budget: usize) -> usize {
+        self.1.lock().unwrap().budget = budget;
+        let interlude = self.1.lock().unwrap().after_preparing.take();
+        interlude.into_iter().for_each(|run| run());
         FRAME
     }
 
