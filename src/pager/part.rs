@@ -101,7 +101,7 @@ impl<T: Pod, B: Trackable<Target = [T]> + DerefMut> DerefMut for Part<B> {
 unsafe impl<T: Pod, B: Trackable<Target = [T]>> Locate for Part<B> {
     fn locate(&self) -> Location {
         let (bytes, len, owned) = (self.place().0, self.items.len(), self.owned.clone());
-        Location { bytes, len, owned, ..self.block.location.clone() }
+        Location { bytes, len, owned, resizable: false, ..self.block.location.clone() }
     }
 
     unsafe fn decommit(&self, bytes: Range<usize>, urgent: bool) -> bool {

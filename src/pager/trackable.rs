@@ -11,7 +11,7 @@ use bytemuck::Pod;
 
 use super::{PagedStore, Pages};
 use crate::{
-    Error, StoreAllocator,
+    Allocator, Error, StoreAllocator,
     collection::{for_collections, range_in_store},
     region::Region,
     tensor::{InStore, TensorBase},
@@ -70,6 +70,8 @@ pub struct Location {
     /// The step in which the store discards.
     pub(crate) granule: usize,
     pub(crate) writable: bool,
+    /// Its owner can resize it while it is not tracked, which may move it.
+    pub(crate) resizable: bool,
     /// Leaking the buffer keeps its bytes from being handed out again, which a discard that fails
     /// relies on.
     pub(crate) discardable: bool,
@@ -87,6 +89,7 @@ impl Location {
             len: items.len(),
             granule: store.granule(),
             writable: true,
+            resizable: false,
             discardable: false,
         }
     }
@@ -124,6 +127,17 @@ impl Location {
     }
 }
 
+/// Whether a collection can change its length. A box can by way of a `Vec`.
+trait Resizable {
+    const IS: bool = true;
+}
+
+impl<T, A: Allocator> Resizable for crate::Vec<T, A> {}
+impl<T, A: Allocator> Resizable for crate::Box<[T], A> {}
+impl<T, A: Allocator> Resizable for crate::Buffer<T, A> {
+    const IS: bool = false;
+}
+
 macro_rules! locate_blocks {
     ($($block:ty),*) => {$(
         // SAFETY: the collection owns its block, which moves only when it is resized.
@@ -132,6 +146,7 @@ macro_rules! locate_blocks {
                 let allocator = Self::allocator(self);
                 // A guard lends only the items, so a `Vec`'s spare capacity is never used.
                 let mut location = Location::in_store(allocator.store(), self);
+                location.resizable = <Self as Resizable>::IS;
                 location.discardable = allocator.keeps_leaked_blocks();
                 // The arena may count padding as zero, and only the kernel's discards keep it so.
                 if location.can_decommit() {

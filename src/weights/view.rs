@@ -93,6 +93,7 @@ unsafe impl<T> Locate for Weights<T> {
             owned: 0..0,
             granule: 1,
             writable: false,
+            resizable: false,
             discardable: false,
         }
     }

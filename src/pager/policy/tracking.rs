@@ -16,13 +16,13 @@ use crate::pager::{
     trackable::Location,
 };
 
-/// The buffers of one store that were handed back to their owners. Such a buffer may move when it
-/// grows, and its old block then stays in RAM where no frame counts it.
+/// A store of which a buffer was handed back to its owner. Such a buffer may move when it grows, and
+/// its old block then stays in RAM where no frame counts it. Nothing tells which of the buffers that
+/// are tracked later it is, so any that can have grown may be.
 pub(super) struct HandedBack {
     /// Keeps the store's address from being used for another.
     store: Weak<dyn Pages>,
-    count: usize,
-    /// The bytes of filled buffers that were tracked since the store was last swept.
+    /// What such buffers had in RAM when they were tracked, since the store was last swept.
     returned: usize,
 }
 
@@ -64,7 +64,8 @@ impl Policy {
         self.entries.insert(self.issued, Entry { mapping, bytes: own.clone(), order });
         self.lane(order).holders += 1;
 
-        let suspects = if self.is_sweep_due(mapping, survey.filled()) || is_cleared {
+        let returned = if location.resizable { survey.filled() } else { 0 };
+        let suspects = if self.is_sweep_due(mapping, returned) || is_cleared {
             alloc::vec![0..grid.len]
         } else if is_first && !survey.read_ahead.is_empty() {
             alloc::vec![survey.read_ahead.clone()]
@@ -83,15 +84,12 @@ impl Policy {
         let Some(out) = self.handed_back.get_mut(&mapping).filter(|_| filled > 0) else {
             return false;
         };
-        (out.count, out.returned) = (out.count.saturating_sub(1), out.returned + filled);
-        if out.returned < self.budget / 64 {
-            return false;
+        out.returned += filled;
+        let is_due = out.returned >= self.budget / 64;
+        if is_due {
+            out.returned = 0;
         }
-        out.returned = 0;
-        if out.count == 0 {
-            self.handed_back.remove(&mapping);
-        }
-        true
+        is_due
     }
 
     /// Notes that a buffer in `mapping` goes back to its owner.
@@ -100,8 +98,7 @@ impl Policy {
         if !self.handed_back.contains_key(&mapping) {
             self.handed_back.retain(|_, out| out.store.strong_count() > 0);
         }
-        let new = HandedBack { store, count: 0, returned: 0 };
-        self.handed_back.entry(mapping).or_insert(new).count += 1;
+        self.handed_back.entry(mapping).or_insert(HandedBack { store, returned: 0 });
     }
 
     fn count_user(&mut self, mapping: usize, bytes: &Range<usize>, change: fn(u32) -> u32) {

@@ -33,6 +33,24 @@ fn the_old_block_of_a_vec_that_grew_while_untracked_leaves_ram() {
 }
 
 #[test]
+fn the_old_block_of_a_vec_leaves_ram_whatever_is_tracked_in_the_meantime() {
+    let (arena, pager) = (arena(64 * MIB), Builder::new().workers(0).build(24 * MIB).unwrap());
+    let ones = |len| {
+        let mut items = stowage::Vec::with_capacity_in(len, &arena);
+        items.extend_from_slice(&vec![1_u8; len]);
+        items
+    };
+    let mut items = pager.track(ones(MIB)).into_inner().unwrap();
+    // This one is also in the way of growing in place.
+    let other = pager.track(ones(MIB));
+    other.evict().unwrap();
+    items.extend_from_slice(&vec![1; 4 * MIB]);
+    let items = pager.track(items);
+    assert!(in_ram(&arena) <= pager.stats().resident, "{}, {:?}", in_ram(&arena), pager.stats());
+    assert!(items.read().unwrap()[..] == vec![1; 5 * MIB]);
+}
+
+#[test]
 fn a_buffer_that_is_handed_back_gives_its_ram_back() {
     let (arena, pager) = (arena(8 * MIB), Pager::new(24 * MIB).unwrap());
     let buffer = filled(&pager, &arena, 3 * MIB, 1).into_inner().unwrap();
