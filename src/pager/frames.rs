@@ -49,8 +49,8 @@ pub(super) enum Queue {
 pub(super) struct Frame {
     pub len: usize,
     pub presence: Presence,
-    /// The guards on it.
-    pub pins: usize,
+    /// How many different ranges with a guard have it.
+    pub pins: u32,
     /// Its last load failed, so only a use tries again.
     pub failed: bool,
     /// When its hint goes stale, or 0 if it has none.

@@ -40,11 +40,16 @@ fn the_heap_stays_under_512_bytes_a_tensor() {
         let mut rng = Rng::with_seed(1);
         (0..20 * COUNT).for_each(|_| read(&blocks[rng.usize(..COUNT)]));
     };
-    let works: [(&str, Work); 2] = [("scans", &scans), ("picks", &picks)];
+    let ranges = |blocks: &[Block]| {
+        blocks.iter().cycle().take(20 * COUNT).for_each(|it| drop(it.read_range(0..9).unwrap()));
+    };
+    let works: [(&str, Work); 3] = [("scans", &scans), ("picks", &picks), ("ranges", &ranges)];
     for (name, work) in works {
         let [tracking, using] = measure(COUNT, FRAME, COUNT * 9 / 10 * FRAME, work);
         let each = (tracking.held + using.held) / COUNT as isize;
         assert!((32..512).contains(&each), "{name}: {each} bytes");
+        let briefly = (tracking.held + using.peak) / COUNT as isize;
+        assert!(briefly < 1024, "{name}: {briefly} bytes while learning");
     }
 }
 

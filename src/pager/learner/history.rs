@@ -4,7 +4,7 @@
 //! for several passes, however many others come between.
 
 use alloc::{collections::BTreeMap, vec::Vec};
-use core::iter::successors;
+use core::{iter::successors, ops::Range};
 
 use crate::pager::{
     grid::Extent,
@@ -19,6 +19,8 @@ pub(super) const FEWEST_USES: usize = 6;
 const SPARE_USES: usize = 512;
 /// How many spots inside tensors are remembered, besides a few for each tensor.
 const SPARE_SPOTS: usize = 4096;
+/// Stands for the bytes of a use that had all of its tensor.
+const WHOLE: Range<usize> = 0..usize::MAX;
 
 /// One use. It is kept to eight bytes, because these are most of a pager's heap.
 #[derive(Clone, Copy)]
@@ -75,8 +77,8 @@ pub(super) struct History {
     live: BTreeMap<Spot, u32>,
     /// How many of those lie inside their tensor.
     inner: usize,
-    /// The latest bytes of each spot that is used by ranges.
-    ranges: BTreeMap<Spot, Extent>,
+    /// The latest bytes of each spot, by its index, as far as the last one that is used by ranges.
+    ranges: Vec<Range<usize>>,
     /// Uses have been left out among this many of the first records.
     pub thinned: usize,
 }
@@ -116,15 +118,22 @@ impl History {
         });
         let back = self.link(spot, self.records.len());
         push(&mut self.records, Record::new(spot, step.reads, skipped).linked(spot, back));
-        match step.extent.exact {
-            true => self.ranges.insert(step.spot, step.extent.clone()),
-            false => self.ranges.remove(&step.spot),
-        };
+        self.set_bytes(spot, if step.extent.exact { step.extent.bytes.clone() } else { WHOLE });
+    }
+
+    fn set_bytes(&mut self, spot: u32, bytes: Range<usize>) {
+        while bytes != WHOLE && self.ranges.len() <= spot as usize {
+            push(&mut self.ranges, WHOLE);
+        }
+        if let Some(latest) = self.ranges.get_mut(spot as usize) {
+            *latest = bytes;
+        }
     }
 
     /// Widens the bytes of the latest use to take in those of `step`, which has the same spot.
     pub fn extend(&mut self, step: &Step) {
-        if let Some(Extent { bytes, .. }) = self.ranges.get_mut(&step.spot) {
+        let spot = self.live.get(&step.spot);
+        if let Some(bytes) = spot.and_then(|&spot| self.ranges.get_mut(spot as usize)) {
             let more = &step.extent.bytes;
             *bytes = bytes.start.min(more.start)..bytes.end.max(more.end);
         }
@@ -157,7 +166,11 @@ impl History {
     /// The use at `position`, with its spot's latest bytes. `whole` gives those of a tensor.
     pub fn step(&self, position: usize, whole: impl Fn(u64) -> Extent) -> Step {
         let spot = self.spot(position);
-        let extent = self.ranges.get(&spot).map_or_else(|| whole(spot.tensor), Clone::clone);
+        let mut extent = whole(spot.tensor);
+        let bytes = self.ranges.get(self.records[position].spot as usize);
+        if let Some(bytes) = bytes.filter(|&bytes| *bytes != WHOLE) {
+            (extent.bytes, extent.exact) = (bytes.clone(), true);
+        }
         Step { spot, extent, reads: self.records[position].reads() }
     }
 
@@ -172,7 +185,6 @@ impl History {
         let Some(index) = self.live.remove(&spot) else { return };
         self.spots[index as usize].end = 0;
         self.inner -= usize::from(spot.stretch > 0);
-        self.ranges.remove(&spot);
     }
 
     fn most_inner(&self) -> usize {
@@ -200,6 +212,11 @@ impl History {
             renumbered[*index as usize] = self.spots.len() as u32;
             *index = self.spots.len() as u32;
             self.spots.push(Known { tensor, stretch, end: 0 });
+        }
+        for (bytes, &spot) in core::mem::take(&mut self.ranges).into_iter().zip(&renumbered) {
+            if spot != u32::MAX {
+                self.set_bytes(spot, bytes);
+            }
         }
         let mut kept = 0;
         for position in 0..self.records.len() {

@@ -301,7 +301,7 @@ impl Order {
 
     /// Empties the steps of a tensor that is no longer tracked.
     pub fn forget(&mut self, tensor: u64, grid: Grid) {
-        for at in self.places(|spot| spot.tensor.cmp(&tensor)) {
+        for at in self.places(|Spot { tensor: own, .. }| own.cmp(&tensor)) {
             let place = self.by_spot[at] as usize;
             self.index.remove(place, &core::mem::take(&mut self.slots[place].step.extent), grid);
             self.current.take_if(|current| current.place == place);

@@ -12,6 +12,8 @@ pub struct Id(pub(in crate::pager) usize, pub(in crate::pager) u64);
 
 /// A tensor, and roughly where in it a use starts. A range that grows keeps its spot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+// Each tensor has several of these on the heap, where padding would add a third to them.
+#[repr(Rust, packed(4))]
 pub(in crate::pager) struct Spot {
     pub tensor: u64,
     pub stretch: u32,

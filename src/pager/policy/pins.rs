@@ -63,8 +63,7 @@ impl Policy {
             }
         }
         let key = PinKey(tensor, false, extent.bytes.start, extent.bytes.end);
-        *self.pins.entry(key).or_default() += 1;
-        self.frames.occupy(extent, |frame| frame.pins += 1);
+        self.add_pin(key, extent);
         self.frames.clock += 1;
         self.unhint(tensor);
         self.follow(tensor, extent, reads);
@@ -101,42 +100,46 @@ impl Policy {
         }
     }
 
-    /// Ends one guard. An owned one may have outlived its tensor, and ended with it.
-    pub fn unpin(&mut self, key: PinKey) {
-        if self.take_pin(key) {
-            self.release_frames(key, 1);
+    /// Counts a guard. The first one of its range holds the frames for all of them.
+    fn add_pin(&mut self, key: PinKey, extent: &Extent) {
+        let guards = self.pins.entry(key).or_default();
+        *guards += 1;
+        if *guards == 1 {
+            self.frames.occupy(extent, |frame| frame.pins += 1);
         }
     }
 
-    fn take_pin(&mut self, key: PinKey) -> bool {
+    /// Ends one guard. An owned one may have outlived its tensor, and ended with it.
+    pub fn unpin(&mut self, key: PinKey) {
         match self.pins.get_mut(&key) {
-            None => return false,
-            Some(1) => drop(self.pins.remove(&key)),
-            Some(count) => *count -= 1,
+            None => {}
+            Some(1) => self.release_frames(key),
+            Some(guards) => *guards -= 1,
         }
-        true
     }
 
     pub(super) fn unpin_all(&mut self, tensor: u64) {
-        while let Some((&key, &count)) = self.pins.range(PinKey::all_of(tensor, false)).next() {
-            self.pins.remove(&key);
-            self.release_frames(key, count);
+        while let Some((&key, _)) = self.pins.range(PinKey::all_of(tensor, false)).next() {
+            self.release_frames(key);
         }
     }
 
-    fn release_frames(&mut self, PinKey(tensor, _, start, end): PinKey, count: usize) {
+    /// Ends all guards of one range.
+    fn release_frames(&mut self, key @ PinKey(tensor, _, start, end): PinKey) {
+        self.pins.remove(&key);
         let clock = self.frames.clock;
         self.frames.update_over(self.entries[&tensor].mapping, start..end, |frame| {
-            frame.pins -= count;
+            frame.pins -= 1;
             frame.last_use = clock;
         });
     }
 
     /// Makes a guard's pin into one that does not borrow its tensor.
-    pub fn own_pin(&mut self, key: PinKey) -> PinKey {
-        let owned = PinKey(key.0, true, key.2, key.3);
-        self.take_pin(key);
-        *self.pins.entry(owned).or_default() += 1;
+    pub fn own_pin(&mut self, key @ PinKey(tensor, _, start, end): PinKey) -> PinKey {
+        let owned = PinKey(tensor, true, start, end);
+        // The guard's frames exist, so their sizes are not chosen again.
+        self.add_pin(owned, &Extent { bytes: start..end, ..self.whole(tensor) });
+        self.unpin(key);
         owned
     }
 
