@@ -90,6 +90,17 @@ fn a_full_slice_gives_its_tables_and_its_half_empty_slabs_to_blocks() {
 }
 
 #[test]
+fn the_padding_of_a_block_never_reaches_into_the_next() {
+    let mut memory = Box::new_uninit_slice(MIB);
+    let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
+    let mut starts: Vec<_> = fill_up(&arena, 1040).iter().map(Block::address).collect();
+    starts.sort_unstable();
+    let closest = starts.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap();
+    assert!(closest < 1280, "the runs have turned into a bitmap");
+    assert!(stowage::StoreAllocator::padded_len(&arena, 1040) <= closest);
+}
+
+#[test]
 fn a_request_that_fails_leaves_later_ones_their_places() {
     let mut memory = Box::new_uninit_slice(MIB);
     let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();

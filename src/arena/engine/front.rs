@@ -117,7 +117,7 @@ impl<F: Front> RawAlloc for F {
     fn pad(&self, len: usize) -> usize {
         // A block with a class shares its units with others.
         match Layout::from_size_align(len, 1).map(|layout| self.classes().of(layout)) {
-            Ok(None) => len.next_multiple_of(self.engine().geometry.unit()),
+            Ok(None) => len.next_multiple_of(self.engine().geometry.lasting_unit()),
             _ => len,
         }
     }

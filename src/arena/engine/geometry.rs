@@ -292,8 +292,10 @@ impl Geometry {
         space.table_bytes_in_use(reach) + Stacks::table_bytes(self.tier.stack_depth) + commits
     }
 
-    pub(super) fn unit(&self) -> usize {
-        self.tier.method.unit()
+    /// The step that the length of every block without a class is rounded up to, for good. Where the
+    /// tables lie inside, runs may turn into a bitmap with finer units, so none is promised.
+    pub(super) fn lasting_unit(&self) -> usize {
+        if self.inside { 1 } else { self.tier.method.unit() }
     }
 
     pub(super) fn records_sizes(&self) -> bool {
