@@ -104,7 +104,8 @@ impl Pages for FileStore {
     }
 
     fn evict(&self, range: Range<usize>) -> Result<(), Error> {
-        self.mapping().evict(range)
+        self.mapping().evict(range.clone())?;
+        self.mapping().split_remains(range)
     }
 
     fn is_blank(&self, range: Range<usize>) -> bool {

@@ -178,6 +178,21 @@ impl Mapping {
         Ok(())
     }
 
+    /// As [`evict_remains`](Self::evict_remains), for only the part of each folio that is in `range`.
+    /// The file must be the process's own, so that `mincore` tells the truth.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn split_remains(&self, range: Range<usize>) -> Result<(), Error> {
+        let is_inside_folio = |edge: usize| !edge.is_multiple_of(file::largest_folio());
+        let first = range.clone().next().filter(|_| is_inside_folio(range.start));
+        let last = range.clone().next_back().filter(|_| is_inside_folio(range.end));
+        let mut is_left = false;
+        for end in [first, last].into_iter().flatten().filter(|&end| self.is_cached(end)) {
+            // Mapping the page reads nothing, and lets the next eviction split its folio.
+            is_left |= self.advise(end..end + 1, Advice::LinuxPopulateRead).is_ok();
+        }
+        if is_left { self.evict(range) } else { Ok(()) }
+    }
+
     /// Writes the dirty ones of `pages`, which start at `offset` of the file, and waits for them.
     fn write_back(&self, pages: NonNull<[u8]>, offset: u64) -> Result<(), Error> {
         // Unlike `msync`, this commits no journal and flushes no device cache, which a file without

@@ -1,6 +1,7 @@
 //! The ways in which memory could escape the budget, and a budget that changes its frames.
 
 use stowage::{
+    BackingStore, Buffer,
     pager::{Builder, Pager},
     weights::WeightFile,
 };
@@ -48,6 +49,22 @@ fn the_old_block_of_a_vec_leaves_ram_whatever_is_tracked_in_the_meantime() {
     let items = pager.track(items);
     assert!(in_ram(&arena) <= pager.stats().resident, "{}, {:?}", in_ram(&arena), pager.stats());
     assert!(items.read().unwrap()[..] == vec![1; 5 * MIB]);
+}
+
+#[test]
+fn a_folio_that_was_read_ahead_and_never_touched_is_evicted_in_parts() {
+    let (arena, pager) = (arena(16 * MIB), Builder::new().workers(0).build(MIB).unwrap());
+    let mut buffer = Buffer::<u8, _>::zeroed_in(9 * MIB, &arena).unwrap();
+    buffer[0] = 1;
+    let untouched = [2 * MIB + 64 * KIB..3 * MIB, 3 * MIB..3 * MIB + 512 * KIB];
+    let _first = pager.track(Buffer::<u8, _>::zeroed_in(0, &arena).unwrap());
+    let parts = pager.track_parts(buffer, untouched).unwrap();
+    for part in &parts {
+        part.evict().unwrap();
+    }
+    let region = arena.store().region().as_ptr().cast::<u8>();
+    let evicted = std::ptr::slice_from_raw_parts(region.wrapping_add(3 * MIB), 512 * KIB);
+    assert_eq!((resident(evicted), pager.stats().resident), (0, 0));
 }
 
 #[test]
