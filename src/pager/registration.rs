@@ -170,7 +170,7 @@ impl Registration {
     /// Notes that the buffer goes back to its owner.
     pub fn hand_back(&self) {
         if self.location.resizable {
-            self.scheduler.lock().hand_back(self.location.mapping());
+            self.scheduler.lock().hand_back(self.location.mapping(), self.location.bytes.clone());
         }
     }
 

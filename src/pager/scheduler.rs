@@ -72,11 +72,13 @@ impl Scheduler {
     /// reports a failure, so that the caller keeps its buffer.
     pub fn track(&self, location: &Location, order: u32) -> Id {
         let mut budget = self.lock().budget();
+        let mut around = Vec::new();
         let (id, stray) = loop {
             let survey = Survey::new(location, budget);
+            around.extend(self.await_faults(location, &survey));
             let mut policy = self.lock();
             if core::mem::replace(&mut budget, policy.budget()) == budget {
-                break policy.track(location, &survey, order);
+                break policy.track(location, &survey, &around, order);
             }
         };
         let swept = sweep(&*location.pages, stray);
@@ -84,6 +86,36 @@ impl Scheduler {
         policy.error = policy.error.or(swept.err());
         self.tidy(policy, Policy::settle);
         id
+    }
+
+    /// Waits for the reads that filling a buffer has started beside it, and returns where they are.
+    ///
+    /// A fault waits only for its own page. Until the others have arrived `mincore` does not show them
+    /// and eviction skips them, so they would stay in RAM where no frame counts them.
+    fn await_faults(&self, location: &Location, survey: &Survey) -> Vec<Range<usize>> {
+        let (pages, mapping) = (&location.pages, location.mapping());
+        let Some(cache) = pages.page_cache().filter(|_| location.writable && survey.filled() > 0)
+        else {
+            return Vec::new();
+        };
+        let mut policy = self.lock();
+        let reads_ahead = !policy.sources().contains_key(&mapping);
+        let old_block = location.resizable.then(|| policy.take_handed_back(mapping)).flatten();
+        let blocks = [old_block, Some(location.bytes.clone())].into_iter().flatten();
+        let reach = blocks.flat_map(|bytes| survey.reach(&bytes, cache.units().1, reads_ahead));
+        let mut parts: Vec<_> = reach.map(|part| policy.gaps(mapping, part)).collect();
+        drop(policy);
+        parts.retain(|gaps| {
+            gaps.iter().cloned().any(|gap| match reads_ahead {
+                true => !pages.is_blank(gap),
+                // A page that has no frame shows that there was a fault.
+                false => cache.may_be_cached(gap),
+            })
+        });
+        let parts = parts.concat();
+        // What cannot be read does not arrive either.
+        parts.iter().for_each(|part| _ = cache.load_pages(part.clone()));
+        parts
     }
 
     /// Forgets a tensor, and evicts the frames that it leaves unused.
@@ -133,7 +165,7 @@ impl Scheduler {
             let mut rest = 0..grid.len;
             policy = self.drive(policy, false, |it| it.evict(mapping, &mut rest, is_coarse))?;
             if policy.sources().get(&mapping).is_some_and(|source| source.needs_clearing()) {
-                let gaps = policy.gaps(mapping);
+                let gaps = policy.gaps(mapping, 0..grid.len);
                 drop(policy);
                 sweep(&**pages, gaps)?;
                 policy = self.lock();

@@ -1,7 +1,7 @@
 //! Asks a store what a buffer has in RAM and on storage, before it is tracked.
 
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::{iter::once, ops::Range};
 
 use super::{grid::Grid, trackable::Location};
 
@@ -55,6 +55,24 @@ impl Survey {
             survey.read_ahead = grid.outward(&(bytes.start..end), folio);
         }
         survey
+    }
+
+    /// The stretches beside `bytes` that a fault in them reads too, each of at most one `folio`.
+    pub fn reach(
+        &self,
+        bytes: &Range<usize>,
+        folio: usize,
+        reads_ahead: bool,
+    ) -> Vec<Range<usize>> {
+        let Some(last) = bytes.clone().next_back() else { return Vec::new() };
+        let (step, ahead) = match reads_ahead {
+            true => (folio, READ_AHEAD_FOLIOS),
+            false => (self.grid.large, 0),
+        };
+        let offsets = once(bytes.start).chain((last..self.grid.len).step_by(step).take(1 + ahead));
+        let mut reach: Vec<_> = offsets.map(|offset| self.grid.around(offset, step)).collect();
+        reach.dedup();
+        reach
     }
 
     /// How many bytes may be in RAM.

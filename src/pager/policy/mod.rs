@@ -130,10 +130,9 @@ impl Policy {
         }
     }
 
-    /// The parts of a mapping that have no frame.
-    pub fn gaps(&self, mapping: usize) -> Vec<Range<usize>> {
-        let len = self.frames.sources.get(&mapping).map_or(0, |source| source.grid.len);
-        self.frames.gaps(mapping, 0..len)
+    /// The parts of `bytes` that have no frame.
+    pub fn gaps(&self, mapping: usize, bytes: Range<usize>) -> Vec<Range<usize>> {
+        self.frames.gaps(mapping, bytes)
     }
 
     fn source(&mut self, mapping: usize) -> &mut Source {

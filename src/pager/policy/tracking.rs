@@ -24,15 +24,18 @@ pub(super) struct HandedBack {
     store: Weak<dyn Pages>,
     /// What such buffers had in RAM when they were tracked, since the store was last swept.
     returned: usize,
+    /// The bytes of the latest one.
+    last: Range<usize>,
 }
 
 impl Policy {
     /// Starts to track a tensor for the order `order`. Also returns the parts of its mapping that
-    /// may be in RAM and have no frame, for the caller to evict.
+    /// may be in RAM and have no frame, for the caller to evict. What is `around` it is known to be.
     pub fn track(
         &mut self,
         location: &Location,
         survey: &Survey,
+        around: &[Range<usize>],
         order: u32,
     ) -> (Id, Vec<Range<usize>>) {
         let (mapping, grid, own) = (location.mapping(), survey.grid, &location.bytes);
@@ -74,7 +77,9 @@ impl Policy {
             let ends = [survey.cached.first(), survey.cached.last()];
             ends.into_iter().flatten().chain([&survey.stray]).cloned().collect()
         };
-        let strays = suspects.into_iter().flat_map(|bytes| self.frames.gaps(mapping, bytes));
+        let is_new = |part: &&Range<usize>| !suspects.iter().any(|it| overlap(it, part) == **part);
+        let suspects = suspects.iter().chain(around.iter().filter(is_new));
+        let strays = suspects.flat_map(|bytes| self.frames.gaps(mapping, bytes.clone()));
         (Id(self.serial, self.issued), strays.collect())
     }
 
@@ -92,13 +97,19 @@ impl Policy {
         is_due
     }
 
-    /// Notes that a buffer in `mapping` goes back to its owner.
-    pub fn hand_back(&mut self, mapping: usize) {
+    /// Notes that the buffer at `bytes` goes back to its owner.
+    pub fn hand_back(&mut self, mapping: usize, bytes: Range<usize>) {
         let store = Arc::downgrade(&self.frames.sources[&mapping].pages);
         if !self.handed_back.contains_key(&mapping) {
             self.handed_back.retain(|_, out| out.store.strong_count() > 0);
         }
-        self.handed_back.entry(mapping).or_insert(HandedBack { store, returned: 0 });
+        let new = HandedBack { store, returned: 0, last: 0..0 };
+        self.handed_back.entry(mapping).or_insert(new).last = bytes;
+    }
+
+    /// Where the buffer was that was last handed back. It is told only once.
+    pub fn take_handed_back(&mut self, mapping: usize) -> Option<Range<usize>> {
+        self.handed_back.get_mut(&mapping).map(|out| core::mem::take(&mut out.last))
     }
 
     fn count_user(&mut self, mapping: usize, bytes: &Range<usize>, change: fn(u32) -> u32) {

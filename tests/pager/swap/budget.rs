@@ -52,6 +52,33 @@ fn the_old_block_of_a_vec_leaves_ram_whatever_is_tracked_in_the_meantime() {
 }
 
 #[test]
+fn what_the_kernel_is_still_reading_when_a_buffer_is_tracked_does_not_stay() {
+    let (arena, pager) = (arena(64 * MIB), Builder::new().workers(0).build(24 * MIB).unwrap());
+    // This leaves data on storage, which takes time to read.
+    drop(filled(&pager, &arena, 12 * MIB, 1).into_inner().unwrap());
+    let (file, _dir) = file_of(&noise(4 * MIB));
+    let other = Pager::new(24 * MIB).unwrap().track(file.view::<u8>(0, 4 * MIB).unwrap());
+    let check = |when| {
+        // Earlier reads end while this one is made.
+        other.evict().unwrap();
+        drop(other.read().unwrap());
+        assert_eq!(in_ram(&arena), pager.stats().resident, "{when}");
+    };
+    let fresh = || pager.track(Buffer::<u8, _>::zeroed_in(64 * KIB, &arena).unwrap());
+    for _ in 0..10 {
+        // The read-ahead is still on while the first of these is zeroed.
+        let [first, second] = [fresh(), fresh()];
+        check("at first");
+        // With a small frame in the way, a fault does not wait for the part that lies behind it.
+        drop(first);
+        second.evict().unwrap();
+        drop(second.read_range(0..1).unwrap());
+        let _first = fresh();
+        check("before a small frame");
+    }
+}
+
+#[test]
 fn a_folio_that_was_read_ahead_and_never_touched_is_evicted_in_parts() {
     let (arena, pager) = (arena(16 * MIB), Builder::new().workers(0).build(MIB).unwrap());
     let mut buffer = Buffer::<u8, _>::zeroed_in(9 * MIB, &arena).unwrap();
