@@ -1,0 +1,272 @@
+//! Bytes under a pager, and their counted pins.
+
+use std::{
+    collections::BTreeMap,
+    ffi::c_void,
+    mem::MaybeUninit,
+    ops::Range,
+    ptr::null_mut,
+    sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+};
+
+use stowage::{
+    pager::{Id, Pager, Pinned, Tracked},
+    weights::Weights,
+};
+
+use crate::{
+    arguments::{self, address, required},
+    claims::{Claimed, Watch},
+    status::{
+        Failure, Result, STOWAGE_BUSY, STOWAGE_INVALID_INPUT, STOWAGE_PERMISSION_DENIED, call,
+        stowage_status,
+    },
+};
+
+/// Bytes that a pager loads and evicts.
+pub struct stowage_tracked {
+    pub(crate) id: Id,
+    len: usize,
+    /// The pins on each range. They have their own lock, so that unpinning never waits for a load.
+    pins: Mutex<BTreeMap<(usize, usize), Vec<Pinned>>>,
+    bytes: Bytes,
+}
+
+enum Bytes {
+    Weights(Tracked<Weights<u8>>),
+    /// The lock stands in for the exclusive borrow that writing and discarding take.
+    Block(RwLock<Tracked<Claimed>>, Watch),
+}
+
+/// Access: only read. Bytes that are only read are never written to storage again.
+pub const STOWAGE_ACCESS_READ: u32 = 0;
+/// Access: read and write. The bytes are written to storage when they are evicted.
+pub const STOWAGE_ACCESS_WRITE: u32 = 1;
+/// Access: set every byte. The old ones are unspecified, and are not read from storage. Not for a range.
+pub const STOWAGE_ACCESS_OVERWRITE: u32 = 2;
+
+const READ_ONLY: Failure = Failure::Refused(STOWAGE_PERMISSION_DENIED, "weights are read-only");
+
+fn shared<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
+    lock.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn exclusive<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
+    lock.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl stowage_tracked {
+    pub(crate) fn block(pager: &Pager, bytes: Claimed) -> Box<Self> {
+        let (len, watch) = (bytes.len(), Claimed::allocator(&bytes).watch());
+        let tracked = pager.track(bytes);
+        let (id, bytes) = (tracked.id(), Bytes::Block(RwLock::new(tracked), watch));
+        Box::new(Self { id, len, pins: Mutex::default(), bytes })
+    }
+
+    pub(crate) fn weights(pager: &Pager, bytes: Weights<u8>) -> Box<Self> {
+        let (len, tracked) = (bytes.len(), pager.track(bytes));
+        Box::new(Self {
+            id: tracked.id(),
+            len,
+            pins: Mutex::default(),
+            bytes: Bytes::Weights(tracked),
+        })
+    }
+
+    fn pins(&self) -> MutexGuard<'_, BTreeMap<(usize, usize), Vec<Pinned>>> {
+        self.pins.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Pins `range`, or all the bytes, which the pager loads in larger frames than a range of them.
+    fn pin(&self, range: Option<Range<usize>>, access: u32) -> Result<*mut c_void> {
+        let key = range.as_ref().map_or((0, self.len), |range| (range.start, range.end));
+        let pin: Pinned = match (&self.bytes, access, range) {
+            (Bytes::Weights(it), STOWAGE_ACCESS_READ, None) => it.read()?.into(),
+            (Bytes::Weights(it), STOWAGE_ACCESS_READ, Some(range)) => it.read_range(range)?.into(),
+            (Bytes::Weights(_), STOWAGE_ACCESS_WRITE | STOWAGE_ACCESS_OVERWRITE, _) => {
+                return Err(READ_ONLY);
+            }
+            (Bytes::Block(it, _), STOWAGE_ACCESS_READ, None) => shared(it).read()?.into(),
+            (Bytes::Block(it, _), STOWAGE_ACCESS_READ, Some(range)) => {
+                shared(it).read_range(range)?.into()
+            }
+            (Bytes::Block(it, _), STOWAGE_ACCESS_WRITE, None) => exclusive(it).write()?.into(),
+            (Bytes::Block(it, _), STOWAGE_ACCESS_WRITE, Some(range)) => {
+                exclusive(it).write_range(range)?.into()
+            }
+            (Bytes::Block(it, _), STOWAGE_ACCESS_OVERWRITE, None) => {
+                exclusive(it).overwrite()?.into()
+            }
+            (_, STOWAGE_ACCESS_OVERWRITE, Some(_)) => {
+                return Err(Failure::Argument("access", "cannot be OVERWRITE for a range"));
+            }
+            _ => return Err(Failure::Argument("access", "is no access that this version knows")),
+        };
+        let data = address(pin.as_ptr());
+        self.pins().entry(key).or_default().push(pin);
+        Ok(data)
+    }
+
+    fn unpin(&self, range: Range<usize>) -> Result {
+        let (mut pins, key) = (self.pins(), (range.start, range.end));
+        let cause = "there is no pin on exactly these bytes";
+        let stack = pins.get_mut(&key).ok_or(Failure::Refused(STOWAGE_INVALID_INPUT, cause))?;
+        let pin = stack.pop();
+        if stack.is_empty() {
+            pins.remove(&key);
+        }
+        // Dropping a pin may evict, which other threads need not wait for.
+        drop(pins);
+        drop(pin);
+        Ok(())
+    }
+
+    fn untrack(self) -> Result {
+        drop(self.pins);
+        let Bytes::Block(tracked, watch) = self.bytes else { return Ok(()) };
+        let mut tracked = tracked.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if watch.is_freed() {
+            // No one can see the bytes again, so they need not be written. If this fails, dropping
+            // keeps the block from being handed out without storage.
+            _ = tracked.discard();
+            return Ok(());
+        }
+        Ok(tracked.into_inner().map(drop)?)
+    }
+}
+
+/// Hands the result of `pin` to `data`, which may be null.
+fn deliver(
+    data: Option<&mut MaybeUninit<*mut c_void>>,
+    pin: impl FnOnce() -> Result<*mut c_void>,
+) -> Result {
+    let mut unwanted = null_mut();
+    let data = data.map_or(&mut unwanted, |data| data.write(null_mut()));
+    *data = pin()?;
+    Ok(())
+}
+
+/// Waits until all the bytes are in RAM, and keeps them there until a matching `stowage_unpin`. Pins
+/// are counted. `access` is a `STOWAGE_ACCESS_`. `data` may be null, or gets the bytes' address, which
+/// never changes.
+///
+/// All pins together, in whole frames of up to 2 MiB, must fit in the budget. If they do not, this is
+/// `STOWAGE_OVER_BUDGET` at once. An I/O error, also one of a worker, loses nothing: try again.
+///
+/// Ownership: the pin is the handle's, and ends with it at the latest.
+/// Threads: any. As with all memory, the caller keeps writers and readers of one byte apart.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_pin(
+    tracked: Option<&stowage_tracked>,
+    access: u32,
+    data: Option<&mut MaybeUninit<*mut c_void>>,
+) -> stowage_status {
+    call("stowage_pin", || deliver(data, || required(tracked, "tracked")?.pin(None, access)))
+}
+
+/// Ends one `stowage_pin`.
+///
+/// Ownership: ends the pin.
+/// Threads: any, not only the one that pinned.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_unpin(tracked: Option<&stowage_tracked>) -> stowage_status {
+    call("stowage_unpin", || {
+        let tracked = required(tracked, "tracked")?;
+        tracked.unpin(0..tracked.len)
+    })
+}
+
+/// As `stowage_pin`, for `size` bytes at `offset`, whose address `data` gets. Only they are loaded and
+/// written, so the whole may be far larger than the budget.
+///
+/// Ownership: the pin is the handle's, and ends with it at the latest.
+/// Threads: as `stowage_pin`.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_pin_range(
+    tracked: Option<&stowage_tracked>,
+    offset: usize,
+    size: usize,
+    access: u32,
+    data: Option<&mut MaybeUninit<*mut c_void>>,
+) -> stowage_status {
+    call("stowage_pin_range", || {
+        deliver(data, || {
+            let tracked = required(tracked, "tracked")?;
+            tracked.pin(Some(arguments::range(offset, size, tracked.len)?), access)
+        })
+    })
+}
+
+/// Ends one `stowage_pin_range` that had the same offset and size.
+///
+/// Ownership: ends the pin.
+/// Threads: any, not only the one that pinned.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_unpin_range(
+    tracked: Option<&stowage_tracked>,
+    offset: usize,
+    size: usize,
+) -> stowage_status {
+    call("stowage_unpin_range", || {
+        let tracked = required(tracked, "tracked")?;
+        tracked.unpin(arguments::range(offset, size, tracked.len)?)
+    })
+}
+
+/// Says that the bytes will be pinned soon, out of order. A worker loads them.
+///
+/// Ownership: unchanged.
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_prefetch(tracked: Option<&stowage_tracked>) -> stowage_status {
+    call("stowage_prefetch", || {
+        match &required(tracked, "tracked")?.bytes {
+            Bytes::Weights(tracked) => tracked.prefetch(),
+            Bytes::Block(tracked, _) => shared(tracked).prefetch(),
+        }
+        Ok(())
+    })
+}
+
+/// Writes what has changed, and frees the RAM of what is not pinned, now.
+///
+/// Ownership: unchanged.
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_evict(tracked: Option<&stowage_tracked>) -> stowage_status {
+    call("stowage_evict", || match &required(tracked, "tracked")?.bytes {
+        Bytes::Weights(tracked) => Ok(tracked.evict()?),
+        Bytes::Block(tracked, _) => Ok(shared(tracked).evict()?),
+    })
+}
+
+/// Gives up a block's contents, and frees their RAM without writing them. They are unspecified, and
+/// may be dropped again until the next pin, so do not touch them before it. While pinned this is
+/// `STOWAGE_BUSY`. After `STOWAGE_STORAGE_FULL`, pins fail until a discard or an overwrite succeeds.
+///
+/// Ownership: unchanged.
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_discard(tracked: Option<&stowage_tracked>) -> stowage_status {
+    call("stowage_discard", || {
+        let tracked = required(tracked, "tracked")?;
+        let Bytes::Block(block, _) = &tracked.bytes else { return Err(READ_ONLY) };
+        if !tracked.pins().is_empty() {
+            return Err(Failure::Refused(STOWAGE_BUSY, "the bytes are pinned; unpin them first"));
+        }
+        Ok(exclusive(block).discard()?)
+    })
+}
+
+/// Stops paging the bytes, and frees their RAM. `tracked` may be null. A block keeps its contents,
+/// so free it first to spare writing them.
+///
+/// It fails only if a discard has lost the block's storage on a full disk. The block must then not be
+/// touched again.
+///
+/// Ownership: ends `tracked` and its pins, even if it fails.
+/// Threads: no other call may be using `tracked`.
+#[unsafe(no_mangle)]
+pub extern "C" fn stowage_untrack(tracked: Option<Box<stowage_tracked>>) -> stowage_status {
+    call("stowage_untrack", || tracked.map_or(Ok(()), |tracked| tracked.untrack()))
+}
