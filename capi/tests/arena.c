@@ -224,7 +224,8 @@ TEST(scratch_packs_resets_and_trims) {
     CHECK(second == (char *)first + 3);
     OK(stowage_scratch_alloc(scratch, MIB, 0, 0, &second));
     CHECK(second == (char *)first + 16);
-    memset(first, 1, MIB);
+    memset(first, 1, 3);
+    memset(second, 1, MIB);
     FAILS(stowage_scratch_alloc(scratch, MIB, 0, 0, &again), STOWAGE_COMMIT_LIMIT, "commit limit");
     INVALID(stowage_scratch_alloc(scratch, 1, 3, 0, &again), "`align`");
     INVALID(stowage_scratch_alloc(scratch, SIZE_MAX, 0, 0, &again), "`size`");
