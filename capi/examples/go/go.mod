@@ -1,0 +1,3 @@
+module stowage-example
+
+go 1.22
