@@ -2,7 +2,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //
 // Errors. A function that can fail returns a status, and stowage_error_message() names the cause.
-// A handle or pointer that it would have given is then null, and a descriptor -1. Nothing unwinds.
+// A handle or pointer that it would have made is then null, and a descriptor -1. Nothing unwinds.
 //
 // Pointers. A null pointer is STOWAGE_INVALID_INPUT, unless the function allows it or it stands for
 // an array of no items. Any other must be valid and aligned for what the function says. Results must
@@ -207,6 +207,10 @@ typedef struct {
   size_t bookkeeping;
   // A capacity in which the calls so far would succeed again.
   size_t needed_capacity;
+  // The most that has been allocated at once. It may count some small blocks that were free.
+  size_t peak_live;
+  // 0 if there is none.
+  size_t commit_limit;
 } stowage_arena_stats;
 
 // How a tensor's elements lie in its bytes. The last dimension varies fastest. This struct never grows.

@@ -49,6 +49,10 @@ pub struct stowage_arena_stats {
     pub bookkeeping: usize,
     /// A capacity in which the calls so far would succeed again.
     pub needed_capacity: usize,
+    /// The most that has been allocated at once. It may count some small blocks that were free.
+    pub peak_live: usize,
+    /// 0 if there is none.
+    pub commit_limit: usize,
 }
 
 // SAFETY: its fields are words.
@@ -56,16 +60,16 @@ unsafe impl Growable for stowage_arena_stats {}
 
 impl From<Stats> for stowage_arena_stats {
     fn from(stats: Stats) -> Self {
-        let Stats { capacity, live, committed, largest_free, bookkeeping, needed_capacity, .. } =
-            stats;
         Self {
             struct_size: 0,
-            capacity,
-            live,
-            committed,
-            largest_free,
-            bookkeeping,
-            needed_capacity,
+            capacity: stats.capacity,
+            live: stats.live,
+            committed: stats.committed,
+            largest_free: stats.largest_free,
+            bookkeeping: stats.bookkeeping,
+            needed_capacity: stats.needed_capacity,
+            peak_live: stats.peak_live,
+            commit_limit: stats.commit_limit.unwrap_or(0),
         }
     }
 }

@@ -128,8 +128,10 @@ TEST(a_commit_limit_is_an_error_until_it_is_lifted) {
     void *block;
     FAILS(stowage_alloc(arena, 2 * MIB, 0, 0, &block), STOWAGE_COMMIT_LIMIT, "commit limit");
     OK(stowage_arena_set_commit_limit(arena, 0));
+    CHECK(stats_of(arena).commit_limit == 0);
     allocate(arena, 2 * MIB);
     OK(stowage_arena_set_commit_limit(arena, 3 * MIB));
+    CHECK(stats_of(arena).commit_limit == 3 * MIB);
     FAILS(stowage_alloc(arena, 2 * MIB, 0, 0, &block), STOWAGE_COMMIT_LIMIT, "commit limit");
     stowage_arena_destroy(arena);
 }
@@ -146,6 +148,7 @@ TEST(trim_and_retention_give_ram_back) {
         CHECK(stats.largest_free == 60 * MIB && stats.needed_capacity == 4 * MIB);
         CHECK(stats.bookkeeping > 0 && stats.bookkeeping < MIB);
         OK(stowage_free(arena, block));
+        CHECK(stats_of(arena).peak_live == 4 * MIB);
         size_t kept = retention ? 0 : 4 * MIB, released;
         CHECK(bytes_in_ram(block, 4 * MIB) == kept);
         OK(stowage_arena_trim(arena, &released));

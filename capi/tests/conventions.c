@@ -171,7 +171,7 @@ TEST(the_structs_keep_their_layout) {
 #define LAYOUT(type, last, offset, size)                                                           \
     CHECK(offsetof(type, last) == (offset) && sizeof(type) == (size))
     LAYOUT(stowage_arena_options, retention, 6 * word + 8, 7 * word + 8);
-    LAYOUT(stowage_arena_stats, needed_capacity, 6 * word, 7 * word);
+    LAYOUT(stowage_arena_stats, commit_limit, 8 * word, 9 * word);
     LAYOUT(stowage_shape, pitches, 8 + 13 * word, 8 + 25 * word);
     LAYOUT(stowage_view_info, writable, 4 * word + 20, 4 * word + 24);
     LAYOUT(stowage_pager_options, flags, 2 * word + 4, 2 * word + 8);

@@ -132,6 +132,21 @@ TEST(a_block_above_the_budget_is_used_in_ranges) {
     stowage_arena_destroy(arena);
 }
 
+TEST(a_write_without_a_pin_is_kept) {
+    stowage_arena *arena = make_arena(STOWAGE_STORE_SWAP, 64 * MIB);
+    stowage_pager *pager = make_pager(MIB);
+    void *block = allocate(arena, MIB);
+    stowage_tracked *tracked = track(pager, arena, block);
+    fill(block, MIB, 6);
+    CHECK(is_filled(pin(tracked, READ), MIB, 6));
+    OK(stowage_unpin(tracked));
+    OK(stowage_evict(tracked));
+    CHECK(is_filled(pin(tracked, READ), MIB, 6));
+    OK(stowage_untrack(tracked));
+    stowage_pager_destroy(pager);
+    stowage_arena_destroy(arena);
+}
+
 // Neither size is a multiple of 256, and the two share a granule.
 TEST(discarded_neighbours_are_neither_written_nor_read) {
     stowage_arena *arena = make_arena(STOWAGE_STORE_SWAP, 64 * MIB);
