@@ -1,5 +1,5 @@
-// usage: tests [NAME...]
-// Runs the named tests, or all, in the current directory.
+// usage: tests [--except] [NAME...]
+// Runs the named tests, or all the others, in the current directory. With no names it runs all.
 
 #include "check.h"
 
@@ -167,19 +167,22 @@ static void run(size_t index) {
     }
 }
 
-int main(int count, char **names) {
+int main(int count, char **words) {
+    bool is_except = count > 1 && strcmp(words[1], "--except") == 0;
+    int first = is_except ? 2 : 1, found = 0;
     size_t passed = 0;
     for (size_t index = 0; index < test_count; index++) {
-        bool is_chosen = count == 1;
-        for (int at = 1; at < count; at++) {
-            is_chosen = is_chosen || strcmp(names[at], tests[index].name) == 0;
+        bool is_named = false;
+        for (int at = first; at < count; at++) {
+            is_named = is_named || strcmp(words[at], tests[index].name) == 0;
         }
-        if (is_chosen) {
+        found += is_named;
+        if (count == 1 || is_named != is_except) {
             run(index);
             passed++;
         }
     }
     printf("%zu tests passed\n", passed);
-    CHECK(passed > 0 && passed + 1 >= (size_t)count);
+    CHECK(passed > 0 && found == count - first);
     return 0;
 }
