@@ -8,7 +8,7 @@ WARNINGS := -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror
 CPPFLAGS += $(shell pkg-config --cflags stowage) -D_DEFAULT_SOURCE -D_FILE_OFFSET_BITS=64 \
     -DINSTALLED_VERSION='"$(shell pkg-config --modversion stowage)"'
 CFLAGS += -std=c99 -g $(WARNINGS) -Wstrict-prototypes $(SANITIZE)
-CXXFLAGS += -std=c++17 -g $(WARNINGS) $(SANITIZE)
+CXXFLAGS += -std=c++17 -g $(WARNINGS) -Wno-psabi $(SANITIZE)
 LIBDIR := $(shell pkg-config --variable=libdir stowage)
 OBJECTS := $(addsuffix .o,$(basename $(notdir $(wildcard $(VPATH)*.c $(VPATH)*.cpp))))
 
