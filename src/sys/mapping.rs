@@ -25,6 +25,7 @@ use crate::{Error, ErrorKind, region::Region};
 pub(crate) enum Protection {
     Read,
     /// As `Read`, on a mount that refuses shared mappings.
+    #[cfg_attr(not(feature = "alloc"), allow(dead_code, reason = "weight files need alloc"))]
     ReadPrivately,
     /// Reading a file that is sealed against writes, of which Linux before 6.7 refuses even a
     /// read-only shared mapping.
