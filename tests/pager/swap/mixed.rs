@@ -1,7 +1,7 @@
 //! Turns any bytes into pager operations on a swap file and a warm cache, and holds the budget and
 //! the statistics to `mincore` after each. The fuzzer runs it too.
 
-use std::{ops::Range, path::Path, ptr::NonNull};
+use std::{cell::OnceCell, fs, ops::Range, path::Path, ptr::NonNull};
 
 use stowage::{
     Arena, BackingStore, Buffer, Error, ErrorKind,
@@ -58,6 +58,8 @@ struct Model<'a> {
     weights: *const [u8],
     pagers: [Pager; 2],
     slots: Vec<Slot<'a>>,
+    /// The first disagreement with `mincore`.
+    mismatch: OnceCell<String>,
 }
 
 fn weight_len(number: usize) -> usize {
@@ -87,19 +89,39 @@ fn open_cache(dir: &Path) -> (WarmCache, *const [u8]) {
     (cache, weights)
 }
 
+/// Some hosts reclaim pages without any pressure, which takes them from under a guard and has whole
+/// folios read again. So a disagreement with `mincore` gets another try if any page was reclaimed.
 pub fn run(choices: &[u8], dir: &Path) {
-    let [budget, choices @ ..] = choices else { return };
+    let reclaimed = || {
+        let counters = fs::read_to_string("/proc/vmstat").unwrap();
+        String::from_iter(counters.lines().filter(|line| line.starts_with("pgsteal")))
+    };
+    for tries_left in (0..3).rev() {
+        let before = reclaimed();
+        let Some(mismatch) = attempt(choices, dir) else { return };
+        assert!(tries_left > 0 && reclaimed() != before, "{mismatch}");
+        eprintln!("trying again after the kernel reclaimed pages: {mismatch}");
+    }
+}
+
+fn attempt(choices: &[u8], dir: &Path) -> Option<String> {
+    let (budget, choices) = choices.split_first()?;
     let arena = Arena::new(Swap::new_in(dir, 192 * MIB).unwrap()).unwrap();
     let pager = Builder::new().workers(0).build(BUDGETS[usize::from(budget % 4)]).unwrap();
     let ((cache, weights), pagers) = (open_cache(dir), [pager.sibling(), pager]);
-    let mut model = Model { arena: &arena, cache, weights, pagers, slots: vec![] };
+    let mismatch = OnceCell::new();
+    let mut model = Model { arena: &arena, cache, weights, pagers, slots: vec![], mismatch };
     for (step, &[operation, first, second]) in choices.as_chunks().0.iter().enumerate() {
         model.apply(operation % 20, first.into(), second.into());
         model.check(format_args!("step {step}, operation {}", operation % 20));
+        if model.mismatch.get().is_some() {
+            break;
+        }
     }
     model.slots.clear();
     assert_eq!((model.pagers[0].stats().resident, arena.stats().live), (0, 0));
     model.check(format_args!("the end"));
+    model.mismatch.take()
 }
 
 impl<'a> Model<'a> {
@@ -211,28 +233,43 @@ impl<'a> Model<'a> {
 
     fn read(&self, index: usize, range: Option<Range<usize>>) {
         let slot = &self.slots[index];
-        with!(&slot.tensor, |it| slot.read(it, range));
+        let is_held = with!(&slot.tensor, |it| slot.read(it, range));
+        self.expect(is_held, format_args!("a guard does not hold its range"));
+    }
+
+    fn expect(&self, agrees: bool, otherwise: std::fmt::Arguments) {
+        if !agrees {
+            self.mismatch.get_or_init(|| otherwise.to_string());
+        }
     }
 
     fn check(&self, when: std::fmt::Arguments) {
         let (stats, budget) = (self.pagers[0].stats(), self.pagers[0].budget());
         let held = resident(self.arena.store().region().as_ptr()) + resident(self.weights);
         let pins = Vec::from_iter(self.slots.iter().flat_map(|it| &it.pins).map(Pinned::as_ptr));
-        assert!(pins.iter().all(|pin| resident(pin.as_ptr()) >= pin.len()), "{when}");
+        let are_held = pins.iter().all(|pin| resident(pin.as_ptr()) >= pin.len());
+        self.expect(are_held, format_args!("{when}: a pin does not hold its range"));
         assert!(stats.resident <= budget || !pins.is_empty(), "{when}: {stats:?}");
-        let most = stats.resident + budget / 20;
-        assert!(held <= most, "{when}: {held} in RAM, {} counted of {budget}", stats.resident);
+        let counted = stats.resident;
+        self.expect(
+            held <= counted + budget / 20,
+            format_args!("{when}: {held} in RAM, {counted} counted of {budget}"),
+        );
     }
 }
 
 impl Slot<'_> {
-    fn read(&self, tensor: &Tracked<impl Trackable<Target = [u8]>>, range: Option<Range<usize>>) {
+    /// Returns false if its guard did not have all of the range in RAM.
+    fn read(
+        &self,
+        tensor: &Tracked<impl Trackable<Target = [u8]>>,
+        range: Option<Range<usize>>,
+    ) -> bool {
         let guard = range.clone().map_or_else(|| tensor.read(), |range| tensor.read_range(range));
-        let (Some(guard), range) = (granted(guard), range.unwrap_or(0..self.len)) else { return };
-        assert!(
-            resident(NonNull::from(&*guard).as_ptr()) >= guard.len(),
-            "a guard holds its range"
-        );
+        let (Some(guard), range) = (granted(guard), range.unwrap_or(0..self.len)) else {
+            return true;
+        };
+        let is_held = resident(NonNull::from(&*guard).as_ptr()) >= guard.len();
         let edges =
             self.writes.iter().flat_map(|(it, _)| [it.start.wrapping_sub(1), it.start, it.end]);
         let samples = range.clone().step_by(60_000).chain(edges).chain(range.clone().next_back());
@@ -240,6 +277,7 @@ impl Slot<'_> {
             let (_, byte) = self.writes.iter().rfind(|(written, _)| written.contains(&at)).unwrap();
             assert!(byte.is_none_or(|byte| guard[at - range.start] == byte), "byte {at} is wrong");
         }
+        is_held
     }
 
     fn discard(&mut self) {
