@@ -46,6 +46,11 @@ impl Region {
         self.0.len()
     }
 
+    #[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+    pub(crate) fn as_ptr(self) -> NonNull<[u8]> {
+        self.0
+    }
+
     /// The offset of `pointer`. It is `len` or more if the pointer is outside.
     #[inline]
     pub(crate) fn offset(self, pointer: *const u8) -> usize {

@@ -111,6 +111,21 @@ impl Pager {
         Tracked::new(self.scheduler.clone(), self.order, buffer)
     }
 
+    /// Tracks bytes that are no buffer's.
+    #[cfg(all(feature = "linux", target_os = "linux"))]
+    pub(super) fn register(
+        &self,
+        location: super::trackable::Location,
+    ) -> super::registration::Registration {
+        super::registration::Registration::new(self.scheduler.clone(), self.order, location)
+    }
+
+    /// A number that only its siblings share.
+    #[cfg(all(feature = "linux", target_os = "linux"))]
+    pub(super) fn serial(&self) -> usize {
+        self.scheduler.lock().serial()
+    }
+
     /// Takes over `buffer`, and tracks each of `ranges` of its items as a tensor of its own. The
     /// buffer is freed with the last of them.
     ///

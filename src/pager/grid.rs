@@ -53,7 +53,11 @@ impl Grid {
     /// Prepares `pages`, which has `len` bytes, for a pager with `budget` bytes.
     pub fn prepare(pages: &dyn Pages, len: usize, budget: usize) -> Self {
         let large = pages.prepare(budget).max(1);
-        let (page, folio) = pages.page_cache().map_or((large, large), |cache| cache.units());
+        let (page, folio) = match (pages.page_cache(), pages.own_memory()) {
+            (Some(cache), _) => cache.units(),
+            (_, Some(memory)) => (memory.page(), usize::MAX),
+            (None, None) => (large, large),
+        };
         let small = page.max(large / SMALL_PER_LARGE);
         Self { len, large, small, page, large_is_folio: large >= folio }
     }

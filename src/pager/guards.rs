@@ -36,6 +36,11 @@ impl<'a> Pin<'a> {
             bytes: Region::new(NonNull::slice_from_raw_parts(first, bytes.len())),
         }
     }
+
+    #[cfg(all(feature = "linux", target_os = "linux"))]
+    pub fn as_ptr(&self) -> NonNull<[u8]> {
+        self.bytes.as_ptr()
+    }
 }
 
 impl Drop for Pin<'_> {
@@ -99,8 +104,7 @@ impl Pinned {
     /// if it came from a [`WriteGuard`]. As with any raw pointer, do not write bytes that a guard
     /// lends at the same time, and do not read those that a `WriteGuard` does.
     pub fn as_ptr(&self) -> NonNull<[u8]> {
-        // SAFETY: an offset of 0 is valid for any pointer, also once the store is gone.
-        NonNull::slice_from_raw_parts(unsafe { self.bytes.pointer(0) }, self.bytes.len())
+        self.bytes.as_ptr()
     }
 }
 

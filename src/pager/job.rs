@@ -1,7 +1,7 @@
 //! One load or eviction, which runs without the pager's lock.
 #![allow(unsafe_code, reason = "replaces bytes that their owner has given up")]
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use super::{Pages, grid::overlap};
@@ -24,11 +24,23 @@ pub(super) struct Job {
     pub action: Action,
     /// Pages that a load replaces rather than reads, and the largest folio that it may make for them.
     pub skip: Option<(GivenUp, usize)>,
+    /// In the pager's own memory, the parts to read or to write.
+    pub copies: Vec<Range<usize>>,
+    /// The length of the frames that it loads.
+    pub frame: usize,
 }
 
 impl Job {
     pub fn run(&self) -> Result<(), Error> {
         let (bytes, cache) = (self.bytes.clone(), self.pages.page_cache());
+        if let Some(memory) = self.pages.own_memory() {
+            return match self.action {
+                // SAFETY: only frames without a guard are evicted, and a new one waits for this job.
+                Action::Evict => unsafe { memory.empty(bytes, &self.copies) },
+                // SAFETY: these frames are not resident, so their guards wait for this job.
+                _ => unsafe { memory.fill(bytes, self.frame, &self.copies) },
+            };
+        }
         if let (Some(cache), Some((GivenUp(pages), folio))) = (cache, &self.skip) {
             // SAFETY: whoever made the `GivenUp` has these bytes to itself until this job has ended.
             unsafe { cache.fill_with_zeros(pages.clone(), *folio) };

@@ -31,6 +31,11 @@ impl Levels {
         self.stretches(range).map(|(_, level)| level)
     }
 
+    /// The parts of `range` that have `level`.
+    pub fn parts(&self, range: Range<usize>, level: u32) -> Vec<Range<usize>> {
+        self.stretches(range).filter(|&(_, own)| own == level).map(|(bytes, _)| bytes).collect()
+    }
+
     /// Whether a byte of `range` has a level above 0.
     pub fn any(&self, range: Range<usize>) -> bool {
         self.within(range).any(|level| level > 0)

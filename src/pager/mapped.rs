@@ -27,12 +27,17 @@ const LARGE_BUDGET: usize = 12 * LARGE_FRAME;
 /// A smaller budget is cut into at least this many frames.
 const SMALL_FRAMES: usize = 64;
 
+/// The length of a large frame under `budget`.
+pub(super) fn frame_len(budget: usize) -> usize {
+    match budget {
+        LARGE_BUDGET.. => LARGE_FRAME,
+        _ => 1 << (budget / SMALL_FRAMES).max(page_size()).ilog2(),
+    }
+}
+
 impl Pages for PagedMapping {
     fn prepare(&self, budget: usize) -> usize {
-        let frame = match budget {
-            LARGE_BUDGET.. => LARGE_FRAME,
-            _ => 1 << (budget / SMALL_FRAMES).max(page_size()).ilog2(),
-        };
+        let frame = frame_len(budget);
         self.choose_folios(largest_folio() <= frame);
         frame
     }

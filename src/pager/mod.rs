@@ -2,7 +2,8 @@
 //!
 //! A [`Pager`] tracks blocks of swap arenas and ranges of weight files. It loads them ahead of their
 //! use and evicts the one whose next use is furthest away. Addresses never move and eviction keeps
-//! contents, so a wrong guess costs time and never data.
+//! contents, so a wrong guess costs time and never data. On Linux, a `Direct` tensor gives up the fixed
+//! address, and loads fast on kernels without large folios.
 //!
 //! ```
 //! # #[cfg(all(feature = "linux", target_os = "linux"))] {
@@ -33,6 +34,9 @@
 // - `registration` is a tracked buffer without its type, and `scheduler` adds the lock and runs jobs.
 // - `policy` decides, with `frames`, `order` and `learner`. These are plain logic.
 // - `pages` is what a store must do, and `mapped` does it for the kernel's files.
+// - `direct` has the tensors that the pager keeps in memory of its own.
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub(crate) mod direct;
 mod frames;
 mod front;
 mod grid;
@@ -57,6 +61,8 @@ mod tracked;
 #[cfg(feature = "std")]
 mod workers;
 
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub use direct::{Direct, DirectSwap};
 pub use front::{Builder, Pager};
 pub use guards::{Pinned, ReadGuard, WriteGuard};
 pub use order::Id;

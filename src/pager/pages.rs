@@ -55,6 +55,47 @@ pub trait Pages: Send + Sync {
     fn page_cache(&self) -> Option<&dyn PageCache> {
         None
     }
+
+    /// The pager's own memory, if the mapping is that. This is not part of the public interface.
+    #[doc(hidden)]
+    fn own_memory(&self) -> Option<&dyn OwnMemory> {
+        None
+    }
+}
+
+/// Memory that has a file's bytes only once they are copied in. Users cannot name this trait.
+///
+/// All ranges are whole pages.
+pub trait OwnMemory {
+    /// The size of a page.
+    fn page(&self) -> usize;
+
+    /// Readies `range`, which has frames of `frame` bytes, and reads its `stored` parts.
+    ///
+    /// # Errors
+    ///
+    /// When they cannot be read. They may then hold anything.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else uses `range`, and its contents do not matter.
+    unsafe fn fill(
+        &self,
+        range: Range<usize>,
+        frame: usize,
+        stored: &[Range<usize>],
+    ) -> Result<(), Error>;
+
+    /// Writes the `changed` parts of `range`, and frees its RAM, which makes it zero.
+    ///
+    /// # Errors
+    ///
+    /// When that fails. The contents are then kept.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else uses `range`.
+    unsafe fn empty(&self, range: Range<usize>, changed: &[Range<usize>]) -> Result<(), Error>;
 }
 
 /// What more the pager can ask of a file that the kernel maps. Users cannot name this trait.

@@ -105,11 +105,16 @@ impl Registration {
         self.scheduler.evict(self.location.mapping(), self.location.bytes.clone())
     }
 
-    pub fn discard(&mut self) -> Result<(), Error> {
+    pub fn check_unpinned(&self) -> Result<(), Error> {
         if self.scheduler.lock().has_owned_pins(self.id.1) {
             let cause = "the buffer has an owned pin; drop that first";
             return Err(Error::new(ErrorKind::Busy, "discard", cause));
         }
+        Ok(())
+    }
+
+    pub fn discard(&mut self) -> Result<(), Error> {
+        self.check_unpinned()?;
         if !self.location.discardable || self.location.owned.is_empty() {
             return Ok(());
         }
@@ -182,6 +187,44 @@ impl Registration {
             owned,
             inward(owned, *granule),
         );
+    }
+}
+
+/// What differs for a tensor in the pager's own memory, which owns its pages.
+#[cfg(all(feature = "linux", target_os = "linux"))]
+impl Registration {
+    /// As [`overwrite`](Self::overwrite).
+    pub fn overwrite_direct(&mut self) -> Result<Pin<'_>, Error> {
+        let (tensor, Location { bytes, owned, region, .. }) = (self.id.1, &self.location);
+        let mut policy = self.scheduler.lock();
+        let extent = policy.whole(tensor);
+        let key = policy.error.take().map_or_else(|| policy.pin(tensor, &extent, false), Err);
+        if key.is_ok() {
+            policy.give_up(extent.mapping, owned);
+        }
+        self.scheduler.unlock(policy);
+        let pin = Pin::new(&self.scheduler, key?, *region, bytes.clone());
+        self.scheduler.load(&extent, None)?;
+        self.scheduler.lock().mark_dirty(&extent);
+        Ok(pin)
+    }
+
+    /// Makes it zero without any I/O, and frees its RAM.
+    ///
+    /// # Safety
+    ///
+    /// It is writable, and nothing else can reach it.
+    pub unsafe fn blank(&mut self) -> Result<(), Error> {
+        let (mapping, Location { pages, owned, .. }) = (self.location.mapping(), &self.location);
+        let memory = pages.own_memory().expect("it is a direct tensor");
+        self.scheduler.wait_while(|it| it.is_busy(mapping, owned)).give_up(mapping, owned);
+        // SAFETY: the caller has it to itself, and no job that starts from now on copies its pages.
+        unsafe { memory.empty(owned.clone(), &[]) }?;
+        let is_own =
+            |_: &Policy, frame: &Range<usize>| super::grid::overlap(frame, owned) == *frame;
+        let mut rest = owned.clone();
+        let next = |policy: &mut Policy| policy.evict(mapping, &mut rest, is_own);
+        self.scheduler.drive(self.scheduler.lock(), false, next).map(drop)
     }
 }
 

@@ -32,6 +32,10 @@ pub(super) struct Source {
 
 impl Source {
     pub fn new(pages: Arc<dyn Pages>, grid: Grid, in_ram: bool, writable: bool) -> Self {
+        let mut blank = Levels::default();
+        if writable && pages.own_memory().is_some() {
+            blank.set(0..grid.len, 1);
+        }
         Self {
             pages,
             grid,
@@ -40,7 +44,7 @@ impl Source {
             tensors: 0,
             users: Levels::default(),
             hinted: Levels::default(),
-            blank: Levels::default(),
+            blank,
             dirty: Levels::default(),
             discarded: Levels::default(),
             discarding: None,

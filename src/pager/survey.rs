@@ -35,7 +35,8 @@ impl Survey {
         let is_oversized = all.len() > budget;
         let last = all.end.saturating_sub(1) / grid.large * grid.large;
         let mut at = all.start;
-        while at < all.end && !in_ram {
+        // What the pager's own memory holds, the policy knows already.
+        while at < all.end && !in_ram && pages.own_memory().is_none() {
             // The frames at the ends may hold a neighbour, which says nothing about the rest.
             let is_middle = is_oversized && at != all.start && at != last;
             let part = if is_middle { at..last } else { grid.around(at, grid.large) };

@@ -21,6 +21,8 @@ mod process;
 pub(crate) mod pthread;
 mod residency;
 pub(crate) mod short_path;
+#[cfg(all(feature = "alloc", target_has_atomic = "ptr"))]
+pub(crate) mod uncached;
 pub(crate) mod unnamed;
 
 pub(crate) use errno::{call, error, explain, failed_with, is_missing};

@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     Allocator, Buffer, Error, ErrorKind,
+    pager::{Direct, Pager, direct::Mirrors},
     sys::{
         Filesystem, call, file,
         memory::page_size,
@@ -61,6 +62,7 @@ pub struct WeightFile {
     file_len: u64,
     is_ram: bool,
     windows: SpinMutex<Vec<Weak<Window>>>,
+    mirrors: Mirrors,
 }
 
 impl WeightFile {
@@ -111,7 +113,8 @@ impl WeightFile {
         let is_ram = Filesystem::of(fd.as_fd())? == Filesystem::Ram;
         // Read-ahead would leave pages behind a copy in the cache.
         call("fadvise", || fs::fadvise(&fd, 0, None, Advice::Random))?;
-        Ok(Self { fd, bytes: 0..file_len, file_len, is_ram, windows: SpinMutex::default() })
+        let (windows, mirrors) = Default::default();
+        Ok(Self { fd, bytes: 0..file_len, file_len, is_ram, windows, mirrors })
     }
 
     /// Narrows it to the `len` bytes at `offset`, such as a model inside a package. Offsets count
@@ -151,6 +154,39 @@ impl WeightFile {
         let range = self.range::<T>(offset, len, "view weights")?;
         let (window, start) = self.window(&range)?;
         Weights::new(window, start..start + len * size_of::<T>())
+    }
+
+    /// The `len` items at byte `offset`, as a tensor that `pager` reads into its own memory.
+    ///
+    /// Whatever `offset` is, they arrive aligned for `T` and to `align`, which may be 1. Where the
+    /// file does not have them so, each load also moves them.
+    ///
+    /// ```
+    /// use stowage::{pager::Pager, weights::WeightFile};
+    ///
+    /// # let file = tempfile::NamedTempFile::new()?;
+    /// # let path = file.path();
+    /// std::fs::write(path, [&b"odd"[..], &2.5_f32.to_ne_bytes()].concat())?;
+    /// // SAFETY: nothing changes the file while it is in use.
+    /// let file = unsafe { WeightFile::open(path) }?;
+    /// let scale = file.direct::<f32>(&Pager::new(32 << 20)?, 3, 1, 64)?;
+    /// assert_eq!(*scale.read()?, [2.5]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] when `align` is not a power of two of at most 4,096. Otherwise as
+    /// [`view`](Self::view), but for misalignment.
+    pub fn direct<T: Pod>(
+        &self,
+        pager: &Pager,
+        offset: u64,
+        len: usize,
+        align: usize,
+    ) -> Result<Direct<T>, Error> {
+        let range = self.range::<T>(offset, len, "make a direct tensor")?;
+        self.mirrors.track(pager, (self.fd.as_fd(), self.file_len), range, align)
     }
 
     /// Fills `items` from byte `offset`, which need not be aligned. It leaves nothing mapped, and

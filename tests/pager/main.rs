@@ -13,6 +13,8 @@ mod simulated;
 #[path = "../common/mod.rs"]
 mod common;
 #[cfg(target_os = "linux")]
+mod direct;
+#[cfg(target_os = "linux")]
 mod headers;
 #[cfg(target_os = "linux")]
 mod named_tensors;

@@ -97,6 +97,14 @@ impl Policy {
         self.note_gone(mapping, gone);
     }
 
+    /// Keeps `owned`, in the pager's own memory, from being read or written until it changes.
+    #[cfg(all(feature = "linux", target_os = "linux"))]
+    pub fn give_up(&mut self, mapping: usize, owned: &Range<usize>) {
+        let source = self.source(mapping);
+        source.dirty.set(owned.clone(), 0);
+        source.blank.set(owned.clone(), 1);
+    }
+
     /// Notes that `bytes` have left RAM and storage.
     fn note_gone(&mut self, mapping: usize, bytes: Range<usize>) {
         let source = self.source(mapping);

@@ -1,6 +1,5 @@
 //! Turns what is wanted into the next load or eviction.
 
-use alloc::sync::Arc;
 use core::ops::Range;
 
 use super::{Policy, victims::Need};
@@ -129,7 +128,13 @@ impl Policy {
             self.stats.bytes_written += dirty as u64;
             source.dirty.set(bytes.clone(), 0);
         }
+        // Loading the pager's own memory again would replace the changes that are still in it.
+        let is_intact = !succeeded && !loads && job.pages.own_memory().is_some();
         self.frames.update_over(job.mapping, bytes, |frame| {
+            if is_intact {
+                frame.presence = if frame.failed { Presence::Partial } else { Presence::Resident };
+                return;
+            }
             frame.failed = loads && !succeeded;
             frame.presence = match (succeeded, loads) {
                 (false, _) => Presence::Partial,
@@ -161,7 +166,7 @@ impl Policy {
         let mut frames = self.frames.tile(extent).skip_while(|(_, frame)| !frame.needs_loading());
         let Some((mut stretch, first)) = frames.next() else { return Next::Done };
         let source = &self.frames.sources[&extent.mapping];
-        let (pages, is_large) = (Arc::clone(&source.pages), source.grid.is_large(&stretch));
+        let is_large = source.grid.is_large(&stretch);
         let cost = |frame: &Frame| if frame.presence == Presence::Absent { frame.len } else { 0 };
         let mut added = cost(&first);
         for (next, frame) in frames {
@@ -182,7 +187,7 @@ impl Policy {
         });
         self.note_peak();
         let action = if is_large { Action::Load } else { Action::LoadPages };
-        Next::Run(Job { pages, mapping: extent.mapping, bytes: stretch, action, skip: None })
+        Next::Run(self.job(action, extent.mapping, stretch))
     }
 
     /// The next step in freeing `bytes` for `need`.
@@ -191,21 +196,22 @@ impl Policy {
             return Next::Done;
         }
         let bytes = bytes.saturating_sub(self.frames.leaving).min(BATCH);
-        let mut job: Option<Job> = None;
-        while job.as_ref().map_or(0, |job| job.bytes.len()) < bytes {
+        let mut victims: Option<(usize, Range<usize>)> = None;
+        while victims.as_ref().map_or(0, |(_, stretch)| stretch.len()) < bytes {
             let Some((mapping, start)) = self.victim(need) else { break };
             let found = self.frames.over(mapping, &(start..start + 1)).next();
             let (frame, _) = found.expect("a queued frame exists");
-            if let Some(Job { mapping: own, bytes, .. }) = &mut job {
-                if *own != mapping || bytes.end != frame.start && frame.end != bytes.start {
+            if let Some((own, stretch)) = &mut victims {
+                if *own != mapping || stretch.end != frame.start && frame.end != stretch.start {
                     break;
                 }
-                *bytes = bytes.start.min(frame.start)..bytes.end.max(frame.end);
+                *stretch = stretch.start.min(frame.start)..stretch.end.max(frame.end);
             }
-            job.get_or_insert(self.start_evicting(mapping, frame));
+            self.frames.update((mapping, start), |frame| frame.presence = Presence::Evicting);
+            victims.get_or_insert((mapping, frame));
         }
-        match job {
-            Some(job) => Next::Run(job),
+        match victims {
+            Some((mapping, stretch)) => Next::Run(self.job(Action::Evict, mapping, stretch)),
             // All that is in RAM has a guard. Those were granted, so they get their frames even if
             // the budget has been lowered since, or files in RAM take it up.
             None if need == Need::Now && self.frames.leaving + self.frames.arriving == 0 => {
@@ -218,7 +224,18 @@ impl Policy {
     pub(super) fn start_evicting(&mut self, mapping: usize, bytes: Range<usize>) -> Job {
         self.frames
             .update_over(mapping, bytes.clone(), |frame| frame.presence = Presence::Evicting);
-        let pages = Arc::clone(&self.frames.sources[&mapping].pages);
-        Job { pages, mapping, bytes, action: Action::Evict, skip: None }
+        self.job(Action::Evict, mapping, bytes)
+    }
+
+    /// The job for the frames over `bytes`, which are busy.
+    fn job(&self, action: Action, mapping: usize, bytes: Range<usize>) -> Job {
+        let source = &self.frames.sources[&mapping];
+        let copies = source.pages.own_memory().map(|_| match action {
+            Action::Evict => source.dirty.parts(bytes.clone(), 1),
+            Action::Load | Action::LoadPages => source.blank.parts(bytes.clone(), 0),
+        });
+        let frame = if action == Action::Load { source.grid.large } else { source.grid.small };
+        let (pages, copies) = (source.pages.clone(), copies.unwrap_or_default());
+        Job { pages, mapping, bytes, action, skip: None, copies, frame }
     }
 }

@@ -105,6 +105,11 @@ impl Policy {
         self.stats.peak_resident = self.stats.peak_resident.max(self.stats().resident);
     }
 
+    #[cfg(all(feature = "linux", target_os = "linux"))]
+    pub fn serial(&self) -> usize {
+        self.serial
+    }
+
     pub fn budget(&self) -> usize {
         self.budget
     }
@@ -152,7 +157,7 @@ impl Policy {
         self.entries[&tensor].extent(&self.frames.sources)
     }
 
-    fn is_busy(&self, mapping: usize, bytes: &Range<usize>) -> bool {
+    pub fn is_busy(&self, mapping: usize, bytes: &Range<usize>) -> bool {
         self.frames.over(mapping, bytes).any(|(_, frame)| frame.is_busy())
     }
 

@@ -45,7 +45,9 @@ impl Policy {
         let is_first = source.tensors == 0;
         let is_cleared = is_first && source.needs_clearing();
         source.tensors += 1;
-        source.blank.set(own.clone(), 0);
+        if location.pages.own_memory().is_none() {
+            source.blank.set(own.clone(), 0);
+        }
         survey.blank.iter().for_each(|bytes| source.blank.set(bytes.clone(), 1));
         self.count_user(mapping, own, |count| count + 1);
 

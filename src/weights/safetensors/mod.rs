@@ -14,6 +14,7 @@ use super::{WeightFile, Weights};
 use crate::{
     Allocator, Buffer, Error, ErrorKind,
     backends::AsPath,
+    pager::{Direct, Pager},
     tensor::{Dtype, Element},
 };
 
@@ -133,6 +134,17 @@ impl Safetensors {
     pub fn view<T: Element>(&self, name: &str) -> Result<Weights<T>, Error> {
         let info = self.info_of::<T>(name)?;
         self.file_of(name)?.view(info.range.start, info.count::<T>()?)
+    }
+
+    /// The tensor `name`, which `pager` reads into its own memory. It arrives aligned for `T`.
+    ///
+    /// # Errors
+    ///
+    /// As [`info`](Self::info) and [`WeightFile::direct`], and [`ErrorKind::InvalidInput`] when its
+    /// type is not `T`.
+    pub fn direct<T: Element>(&self, pager: &Pager, name: &str) -> Result<Direct<T>, Error> {
+        let info = self.info_of::<T>(name)?;
+        self.file_of(name)?.direct(pager, info.range.start, info.count::<T>()?, 1)
     }
 
     /// The bytes of the tensor `name`, in place, whatever its type and alignment.

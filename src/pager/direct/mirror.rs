@@ -1,0 +1,172 @@
+//! Private memory that stands for a part of a file, and the copying between the two.
+#![allow(unsafe_code, reason = "maps memory, and reads into it")]
+
+use alloc::sync::Arc;
+use core::{ops::Range, ptr::NonNull};
+
+use rustix::mm::Advice;
+
+use crate::{
+    Error, ErrorKind,
+    pager::{Pages, grid::inward, mapped::frame_len, pages::OwnMemory},
+    region::Region,
+    sys::{
+        Process,
+        memory::{self, HUGE_PAGE, page_size},
+        uncached::{UncachedFile, page_buffer},
+    },
+};
+
+/// Which bytes of a file a mirror has.
+#[derive(Clone)]
+pub(super) struct Window {
+    /// It starts on a page, and ends on one or at the file's end.
+    pub bytes: Range<u64>,
+    /// How many bytes lower they lie in memory, which aligns the tensors that the file does not. It
+    /// is less than a page, and 0 for a file that is written.
+    pub shift: usize,
+}
+
+pub(super) struct Mirror {
+    region: Region,
+    owner: Process,
+    pub file: Arc<UncachedFile>,
+    pub window: Window,
+}
+
+impl Mirror {
+    pub fn new(file: Arc<UncachedFile>, window: Window) -> Result<Self, Error> {
+        let len =
+            (window.bytes.end - window.bytes.start).max(1).next_multiple_of(page_size() as u64);
+        let len = isize::try_from(len).map(isize::unsigned_abs).map_err(|_| {
+            let cause = "the range is larger than the address space; take it in parts";
+            Error::new(ErrorKind::OutOfMemory, "make a direct tensor", cause)
+        })?;
+        let owner = Process::current()?;
+        let region = Region::new(memory::map_private(memory::aligned_hint(len), len)?);
+        let mirror = Self { region, owner, file, window };
+        let all = mirror.part(0..len)?;
+        // SAFETY: the mapping is ours, and the advice keeps its contents.
+        unsafe {
+            // A fork during a direct read could leave the bytes in the child's copy of a page.
+            memory::advise(all, Advice::LinuxDontFork)?;
+            let _ = memory::advise(all, Advice::LinuxDontDump);
+            // A small frame would otherwise take a whole huge page.
+            let _ = memory::advise(all, Advice::LinuxNoHugepage);
+        }
+        Ok(mirror)
+    }
+
+    pub fn region(&self) -> Region {
+        self.region
+    }
+
+    fn part(&self, range: Range<usize>) -> Result<NonNull<[u8]>, Error> {
+        if !self.owner.is_current() {
+            let cause = "the tensor belongs to the parent process; make a new one after fork";
+            return Err(Error::new(ErrorKind::Forked, "page", cause));
+        }
+        assert!(range.start <= range.end && range.end <= self.region.len());
+        // SAFETY: the offset is in the region, which is mapped in this process.
+        let first = unsafe { self.region.pointer(range.start) };
+        Ok(NonNull::slice_from_raw_parts(first, range.len()))
+    }
+
+    /// Gives `range` huge pages where the kernel has them, which are several times faster to fill.
+    ///
+    /// # Safety
+    ///
+    /// As [`OwnMemory::fill`].
+    unsafe fn take_huge_pages(&self, range: Range<usize>) -> Result<(), Error> {
+        let pages = self.part(inward(&range, HUGE_PAGE))?;
+        // SAFETY: the advice keeps the contents. The caller has given those up, and a page that is
+        // not going to be read into is meant to be zero.
+        unsafe {
+            if memory::advise(pages, Advice::LinuxHugepage).is_ok() {
+                let firsts = (0..pages.len()).step_by(HUGE_PAGE);
+                firsts.for_each(|offset| pages.cast::<u8>().add(offset).write_volatile(0));
+                memory::advise(pages, Advice::LinuxNoHugepage)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `target`, which is at `offset` of the mirror.
+    fn read(&self, offset: usize, target: &mut [u8]) -> Result<(), Error> {
+        let Window { ref bytes, shift } = self.window;
+        let (start, len) = (bytes.start + offset as u64, target.len());
+        self.file.read(start, target, bytes.end)?;
+        if shift > 0 {
+            let mut next = page_buffer()?;
+            self.file.read(start + len as u64, &mut next, bytes.end)?;
+            target.copy_within(shift.., 0);
+            target[len - shift..].copy_from_slice(&next[..shift]);
+        }
+        Ok(())
+    }
+}
+
+// These calls must keep the contents, which here means doing nothing. Jobs use `OwnMemory`.
+impl Pages for Mirror {
+    fn prepare(&self, budget: usize) -> usize {
+        frame_len(budget)
+    }
+
+    fn load(&self, _: Range<usize>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn evict(&self, _: Range<usize>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn own_memory(&self) -> Option<&dyn OwnMemory> {
+        Some(self)
+    }
+}
+
+impl OwnMemory for Mirror {
+    fn page(&self) -> usize {
+        page_size()
+    }
+
+    unsafe fn fill(
+        &self,
+        range: Range<usize>,
+        frame: usize,
+        stored: &[Range<usize>],
+    ) -> Result<(), Error> {
+        if frame >= HUGE_PAGE {
+            // SAFETY: the caller's contract is the same.
+            unsafe { self.take_huge_pages(range) }?;
+        }
+        stored.iter().try_for_each(|part| {
+            // SAFETY: the part is in the range, which nothing else uses.
+            self.read(part.start, unsafe { self.part(part.clone())?.as_mut() })
+        })
+    }
+
+    unsafe fn empty(&self, range: Range<usize>, changed: &[Range<usize>]) -> Result<(), Error> {
+        for part in changed {
+            // SAFETY: the part is in the range, which nothing else uses.
+            let source = unsafe { self.part(part.clone())?.as_ref() };
+            self.file.write(self.window.bytes.start + part.start as u64, source)?;
+        }
+        // SAFETY: the range is whole pages that nothing else uses.
+        unsafe { memory::advise(self.part(range)?, Advice::LinuxDontNeed) }.map_err(
+            crate::sys::explain(
+                ErrorKind::InvalidInput,
+                "the memory is locked; do not use mlockall",
+            ),
+        )
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        if let Ok(all) = self.part(0..self.region.len()) {
+            // SAFETY: the mapping is ours, and this is its last use.
+            unsafe { memory::unmap(all) }
+        }
+    }
+}

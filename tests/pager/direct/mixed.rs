@@ -1,0 +1,174 @@
+//! Turns any bytes into operations on direct tensors, and compares each with a copy on the heap and
+//! with `mincore`. The fuzzer runs it too.
+
+use std::{fs, ops::Range, path::Path};
+
+use stowage::{
+    Error, ErrorKind,
+    pager::{Builder, Direct, DirectSwap, Pager, Pinned},
+    weights::WeightFile,
+};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const BUDGETS: [usize; 4] = [256 * KIB, 3 * MIB, 24 * MIB, 26 * MIB];
+const LENGTHS: [usize; 8] = [0, 1, 4096, 5000, 70_000, 300_000, 2 * MIB, 5 * MIB + 3];
+const WEIGHTS: usize = 6 * MIB + 123;
+const CAPACITY: usize = 32 * MIB;
+
+struct Slot {
+    /// Each with the items that it is on.
+    pins: Vec<(Pinned, Range<usize>)>,
+    tensor: Direct<u8>,
+    expected: Vec<u8>,
+    is_writable: bool,
+}
+
+struct Choices<'a>(std::slice::Iter<'a, u8>);
+
+impl Choices<'_> {
+    fn below(&mut self, end: usize) -> usize {
+        self.0.next().map_or(0, |&byte| usize::from(byte)) % end
+    }
+
+    fn up_to(&mut self, most: usize) -> usize {
+        (self.below(256) << 8 | self.below(256)) * (most / 0xffff + 1) % (most + 1)
+    }
+
+    fn range(&mut self, len: usize) -> Range<usize> {
+        let start = self.up_to(len);
+        start..len.min(start + LENGTHS[self.below(LENGTHS.len())])
+    }
+}
+
+/// `None` if the result is an error of the kind that is `allowed`.
+fn unless<T>(allowed: ErrorKind, result: Result<T, Error>) -> Option<T> {
+    result.inspect_err(|error| assert_eq!(error.kind(), allowed, "{error}")).ok()
+}
+
+fn fitting<T>(result: Result<T, Error>) -> Option<T> {
+    unless(ErrorKind::OverBudget, result)
+}
+
+impl Slot {
+    fn use_it(&mut self, choices: &mut Choices) {
+        let Self { pins, tensor, expected, is_writable } = self;
+        let (range, byte) = (choices.range(expected.len()), choices.below(255) as u8 + 1);
+        match choices.below(if *is_writable { 11 } else { 6 }) {
+            0 => assert!(fitting(tensor.read()).is_none_or(|all| *all == **expected)),
+            1 => {
+                let items = fitting(tensor.read_range(range.clone()));
+                assert!(items.is_none_or(|items| *items == expected[range]));
+            }
+            2 => {
+                pins.extend(fitting(tensor.read_range(range.clone())).map(|it| (it.into(), range)))
+            }
+            3 => pins.clear(),
+            4 => tensor.prefetch(),
+            5 => tensor.evict().unwrap(),
+            6 => {
+                if let Some(mut all) = fitting(tensor.write()) {
+                    all[range.clone()].fill(byte);
+                    expected[range].fill(byte);
+                }
+            }
+            7 | 8 => {
+                if let Some(mut items) = fitting(tensor.write_range(range.clone())) {
+                    items.fill(byte);
+                    expected[range].fill(byte);
+                }
+            }
+            9 => {
+                if let Some(mut all) = fitting(tensor.overwrite()) {
+                    all.fill(byte);
+                    expected.fill(byte);
+                }
+            }
+            _ => match unless(ErrorKind::Busy, tensor.discard()) {
+                Some(()) => expected.fill(0),
+                None => assert!(!pins.is_empty()),
+            },
+        }
+    }
+
+    fn check_pins(&self) {
+        for (pin, items) in &self.pins {
+            // SAFETY: the tensor is alive, and has no guard.
+            assert!(unsafe { pin.as_ptr().as_ref() } == &self.expected[items.clone()]);
+        }
+    }
+}
+
+/// The bytes that are in RAM of the `CAPACITY` from `first`.
+fn in_ram(first: *const u8) -> usize {
+    // SAFETY: the call touches no memory.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let mut states = vec![0_u8; CAPACITY / page];
+    // SAFETY: there is a byte for each page, and none of those is accessed.
+    assert_eq!(unsafe { libc::mincore(first as _, CAPACITY, states.as_mut_ptr()) }, 0);
+    states.iter().filter(|&&state| state & 1 == 1).count() * page
+}
+
+pub fn run(choices: &[u8], directory: &Path) {
+    let mut choices = Choices(choices.iter());
+    let mut weights = vec![0; 65_521];
+    fastrand::Rng::with_seed(1).fill(&mut weights);
+    let weights = &weights.repeat(WEIGHTS.div_ceil(weights.len()))[..WEIGHTS];
+    fs::write(directory.join("weights"), weights).unwrap();
+    // SAFETY: nothing changes the file from now on.
+    let file = unsafe { WeightFile::open(directory.join("weights")) }.unwrap();
+    let swap = DirectSwap::new_in(directory, CAPACITY).unwrap();
+    let workers = choices.below(2);
+    let pager = Builder::new().workers(workers).build(BUDGETS[choices.below(4)]).unwrap();
+    let pagers: [Pager; 2] = [pager.sibling(), pager];
+    let pager = &pagers[0];
+
+    // The first tensor lies at the start of the memory that stands for the swap file.
+    let anchor = swap.zeroed::<u8>(pager, 1 << 16).unwrap();
+    let memory = anchor.read_range(0..0).unwrap().as_ptr();
+    let mut slots: Vec<Slot> = Vec::new();
+    while choices.0.len() > 0 {
+        let (own, index) = (&pagers[choices.below(2)], choices.below(slots.len().max(1)));
+        match choices.below(16) {
+            0 | 1 => {
+                let len = LENGTHS[choices.below(LENGTHS.len())];
+                let tensor = unless(ErrorKind::OutOfSpace, swap.zeroed(own, len));
+                let slot = |tensor| Slot {
+                    pins: vec![],
+                    tensor,
+                    expected: vec![0; len],
+                    is_writable: true,
+                };
+                slots.extend(tensor.map(slot));
+            }
+            2 => {
+                let (range, align) = (choices.range(WEIGHTS), [1, 4, 64, 4096][choices.below(4)]);
+                let tensor =
+                    file.direct::<u8>(own, range.start as u64, range.len(), align).unwrap();
+                assert_eq!(tensor.read_range(0..0).unwrap().as_ptr().addr() % align, 0);
+                let expected = weights[range].to_vec();
+                slots.push(Slot { pins: vec![], tensor, expected, is_writable: false });
+            }
+            3 => pager.set_budget(BUDGETS[choices.below(4)]).unwrap(),
+            4 => _ = pager.advance().unwrap(),
+            _ if slots.is_empty() => {}
+            5 => drop(slots.swap_remove(index)),
+            _ => slots[index].use_it(&mut choices),
+        }
+        slots.iter().for_each(Slot::check_pins);
+        // A worker could move frames between the two looks.
+        if workers == 0 {
+            let counted = pager.stats().resident;
+            assert!(in_ram(memory) <= counted);
+            assert!(counted <= pager.budget() || slots.iter().any(|slot| !slot.pins.is_empty()));
+        }
+    }
+    slots.iter_mut().for_each(|slot| slot.pins.clear());
+    pager.set_budget(BUDGETS[3]).unwrap();
+    for slot in slots {
+        slot.tensor.evict().unwrap();
+        assert!(*slot.tensor.read().unwrap() == *slot.expected);
+    }
+    drop(anchor);
+    assert_eq!(pager.stats().resident, 0);
+}
