@@ -140,12 +140,15 @@
 // zero or move it.
 typedef struct stowage_arena stowage_arena;
 
+// A file without a name, for direct bytes that can be written.
+typedef struct stowage_direct_swap stowage_direct_swap;
+
 // A warm cache that is being built: declare every tensor, fill each, and commit.
 typedef struct stowage_draft stowage_draft;
 
 // One budget of RAM over blocks of SWAP arenas and ranges of weight files. It learns the order of
-// their pins, loads ahead on a thread of its own, and evicts what is needed last. Addresses never
-// move and eviction keeps contents, so a missing pin costs time and budget, never data.
+// their pins, loads ahead on a thread of its own, and evicts what is needed last. But for direct
+// bytes, addresses never move, so a missing pin costs time and budget, never data.
 //
 // Give each arena and file to one pager. A forked child must not use a pager or what it tracks.
 typedef struct stowage_pager stowage_pager;
@@ -717,7 +720,7 @@ stowage_status stowage_pager_get_stats(const stowage_pager *pager, stowage_pager
 
 // Waits until all the bytes are in RAM, and keeps them there until a matching `stowage_unpin`. Pins
 // are counted. `access` is a `STOWAGE_ACCESS_`. `data` may be null, or gets the bytes' address, which
-// never changes.
+// never changes unless they are direct.
 //
 // All pins together, in whole frames of up to 2 MiB, must fit in the budget. If they do not, this is
 // `STOWAGE_OVER_BUDGET` at once. An I/O error, also one of a worker, loses nothing: try again.
@@ -780,6 +783,65 @@ stowage_status stowage_discard(const stowage_tracked *tracked);
 // Ownership: ends `tracked` and its pins, even if it fails.
 // Threads: no other call may be using `tracked`.
 stowage_status stowage_untrack(stowage_tracked *tracked);
+
+// Pages the `size` bytes at `offset` of a RAW file in the direct mode, for reading.
+//
+// The pager reads direct bytes into its own memory, past the page cache. That is fast on kernels
+// without large folios, and a read error is never a signal. They have the calls of all tracked bytes,
+// but an address holds only until its pin ends. Whatever `offset` is, they arrive aligned to `align`:
+// a power of two of at most 4096, or 0 for 16. Where the file does not have them so, each load also
+// moves them.
+//
+// Ownership: `weights` stays the caller's to end, at any time. End `*tracked` with `stowage_untrack`.
+// Threads: any.
+stowage_status stowage_track_direct(const stowage_pager *pager,
+                                    const stowage_weights *weights,
+                                    uint64_t offset,
+                                    size_t size,
+                                    size_t align,
+                                    stowage_tracked **tracked);
+
+// As `stowage_track_direct`, for the tensor `name` of a safetensors model.
+//
+// Ownership: as `stowage_track_direct`.
+// Threads: any.
+stowage_status stowage_track_direct_tensor(const stowage_pager *pager,
+                                           const stowage_weights *weights,
+                                           const char *name,
+                                           size_t align,
+                                           stowage_tracked **tracked);
+
+// Makes a sparse file of `capacity` bytes in `directory`, which must be on real storage.
+//
+// Ownership: end `*swap` with `stowage_direct_swap_destroy`.
+// Threads: any.
+stowage_status stowage_direct_swap_create(const char *directory,
+                                          size_t capacity,
+                                          stowage_direct_swap **swap);
+
+// Ends the handle. The file goes when the last of its bytes are untracked.
+//
+// Ownership: ends `swap`.
+// Threads: no other call may be using `swap`.
+void stowage_direct_swap_destroy(stowage_direct_swap *swap);
+
+// Makes `size` zero bytes in `swap`, and pages them as `stowage_track_direct` does. They start on a
+// page. Write them only under a pin for writing: any other change may be lost.
+//
+// Ownership: end `*tracked` with `stowage_untrack`, which frees the bytes.
+// Threads: any.
+stowage_status stowage_track_direct_zeroed(const stowage_pager *pager,
+                                           const stowage_direct_swap *swap,
+                                           size_t size,
+                                           stowage_tracked **tracked);
+
+// Sets `*bypasses` to 1 for direct bytes whose file is open with O_DIRECT, and to 0 otherwise. Where
+// that is refused they go through the page cache, in pieces that are dropped from it at once.
+//
+// Ownership: unchanged.
+// Threads: any.
+stowage_status stowage_bypasses_cache(const stowage_tracked *tracked,
+                                      uint32_t *bypasses);
 
 // Makes an empty registry. `options` may be null.
 //

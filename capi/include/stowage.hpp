@@ -49,6 +49,7 @@ struct deleter {
     void operator()(stowage_scratch *it) const noexcept { stowage_scratch_destroy(it); }
     void operator()(stowage_view *it) const noexcept { stowage_view_destroy(it); }
     void operator()(stowage_weights *it) const noexcept { stowage_weights_destroy(it); }
+    void operator()(stowage_direct_swap *it) const noexcept { stowage_direct_swap_destroy(it); }
     void operator()(stowage_pager *it) const noexcept { stowage_pager_destroy(it); }
     void operator()(stowage_tracked *it) const noexcept { stowage_untrack(it); }
     void operator()(stowage_registry *it) const noexcept { stowage_registry_destroy(it); }

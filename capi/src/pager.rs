@@ -14,11 +14,11 @@ use crate::{
 };
 
 /// One budget of RAM over blocks of SWAP arenas and ranges of weight files. It learns the order of
-/// their pins, loads ahead on a thread of its own, and evicts what is needed last. Addresses never
-/// move and eviction keeps contents, so a missing pin costs time and budget, never data.
+/// their pins, loads ahead on a thread of its own, and evicts what is needed last. But for direct
+/// bytes, addresses never move, so a missing pin costs time and budget, never data.
 ///
 /// Give each arena and file to one pager. A forked child must not use a pager or what it tracks.
-pub struct stowage_pager(Pager);
+pub struct stowage_pager(pub(crate) Pager);
 
 /// Pager flag: start no thread, and load nothing ahead.
 pub const STOWAGE_PAGER_NO_WORKERS: u32 = 1;

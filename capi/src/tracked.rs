@@ -10,7 +10,7 @@ use std::{
 };
 
 use stowage::{
-    pager::{Id, Pager, Pinned, Tracked},
+    pager::{Direct, Id, Pager, Pinned, Tracked},
     weights::Weights,
 };
 
@@ -36,6 +36,7 @@ enum Bytes {
     Weights(Tracked<Weights<u8>>),
     /// The lock stands in for the exclusive borrow that writing and discarding take.
     Block(RwLock<Tracked<Claimed>>, Watch),
+    Direct(RwLock<Direct<u8>>),
 }
 
 /// Access: only read. Bytes that are only read are never written to storage again.
@@ -73,6 +74,15 @@ impl stowage_tracked {
         })
     }
 
+    pub(crate) fn direct(bytes: Direct<u8>, len: usize) -> Box<Self> {
+        let (id, bytes) = (bytes.id(), Bytes::Direct(RwLock::new(bytes)));
+        Box::new(Self { id, len, pins: Mutex::default(), bytes })
+    }
+
+    pub(crate) fn bypasses_cache(&self) -> bool {
+        matches!(&self.bytes, Bytes::Direct(it) if shared(it).bypasses_cache())
+    }
+
     fn pins(&self) -> MutexGuard<'_, BTreeMap<(usize, usize), Vec<Pinned>>> {
         self.pins.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -80,27 +90,32 @@ impl stowage_tracked {
     /// Pins `range`, or all the bytes, which the pager loads in larger frames than a range of them.
     fn pin(&self, range: Option<Range<usize>>, access: u32) -> Result<*mut c_void> {
         let key = range.as_ref().map_or((0, self.len), |range| (range.start, range.end));
-        let pin: Pinned = match (&self.bytes, access, range) {
-            (Bytes::Weights(it), STOWAGE_ACCESS_READ, None) => it.read()?.into(),
-            (Bytes::Weights(it), STOWAGE_ACCESS_READ, Some(range)) => it.read_range(range)?.into(),
-            (Bytes::Weights(_), STOWAGE_ACCESS_WRITE | STOWAGE_ACCESS_OVERWRITE, _) => {
-                return Err(READ_ONLY);
+        macro_rules! pin {
+            ($lock:ident) => {
+                match (access, range) {
+                    (STOWAGE_ACCESS_READ, None) => shared($lock).read()?.into(),
+                    (STOWAGE_ACCESS_READ, Some(range)) => shared($lock).read_range(range)?.into(),
+                    (STOWAGE_ACCESS_WRITE, None) => exclusive($lock).write()?.into(),
+                    (STOWAGE_ACCESS_WRITE, Some(range)) => {
+                        exclusive($lock).write_range(range)?.into()
+                    }
+                    (_, None) => exclusive($lock).overwrite()?.into(),
+                    (_, Some(_)) => {
+                        return Err(Failure::Argument("access", "cannot be OVERWRITE for a range"));
+                    }
+                }
+            };
+        }
+        if access > STOWAGE_ACCESS_OVERWRITE {
+            return Err(Failure::Argument("access", "is no access that this version knows"));
+        }
+        let pin: Pinned = match &self.bytes {
+            Bytes::Weights(_) if access != STOWAGE_ACCESS_READ => return Err(READ_ONLY),
+            Bytes::Weights(it) => {
+                range.map_or_else(|| it.read(), |range| it.read_range(range))?.into()
             }
-            (Bytes::Block(it, _), STOWAGE_ACCESS_READ, None) => shared(it).read()?.into(),
-            (Bytes::Block(it, _), STOWAGE_ACCESS_READ, Some(range)) => {
-                shared(it).read_range(range)?.into()
-            }
-            (Bytes::Block(it, _), STOWAGE_ACCESS_WRITE, None) => exclusive(it).write()?.into(),
-            (Bytes::Block(it, _), STOWAGE_ACCESS_WRITE, Some(range)) => {
-                exclusive(it).write_range(range)?.into()
-            }
-            (Bytes::Block(it, _), STOWAGE_ACCESS_OVERWRITE, None) => {
-                exclusive(it).overwrite()?.into()
-            }
-            (_, STOWAGE_ACCESS_OVERWRITE, Some(_)) => {
-                return Err(Failure::Argument("access", "cannot be OVERWRITE for a range"));
-            }
-            _ => return Err(Failure::Argument("access", "is no access that this version knows")),
+            Bytes::Block(lock, _) => pin!(lock),
+            Bytes::Direct(lock) => pin!(lock),
         };
         let data = address(pin.as_ptr());
         self.pins().entry(key).or_default().push(pin);
@@ -148,7 +163,7 @@ fn deliver(
 
 /// Waits until all the bytes are in RAM, and keeps them there until a matching `stowage_unpin`. Pins
 /// are counted. `access` is a `STOWAGE_ACCESS_`. `data` may be null, or gets the bytes' address, which
-/// never changes.
+/// never changes unless they are direct.
 ///
 /// All pins together, in whole frames of up to 2 MiB, must fit in the budget. If they do not, this is
 /// `STOWAGE_OVER_BUDGET` at once. An I/O error, also one of a worker, loses nothing: try again.
@@ -223,6 +238,7 @@ pub extern "C" fn stowage_prefetch(tracked: Option<&stowage_tracked>) -> stowage
         match &required(tracked, "tracked")?.bytes {
             Bytes::Weights(tracked) => tracked.prefetch(),
             Bytes::Block(tracked, _) => shared(tracked).prefetch(),
+            Bytes::Direct(tracked) => shared(tracked).prefetch(),
         }
         Ok(())
     })
@@ -237,6 +253,7 @@ pub extern "C" fn stowage_evict(tracked: Option<&stowage_tracked>) -> stowage_st
     call("stowage_evict", || match &required(tracked, "tracked")?.bytes {
         Bytes::Weights(tracked) => Ok(tracked.evict()?),
         Bytes::Block(tracked, _) => Ok(shared(tracked).evict()?),
+        Bytes::Direct(tracked) => Ok(shared(tracked).evict()?),
     })
 }
 
@@ -250,11 +267,15 @@ pub extern "C" fn stowage_evict(tracked: Option<&stowage_tracked>) -> stowage_st
 pub extern "C" fn stowage_discard(tracked: Option<&stowage_tracked>) -> stowage_status {
     call("stowage_discard", || {
         let tracked = required(tracked, "tracked")?;
-        let Bytes::Block(block, _) = &tracked.bytes else { return Err(READ_ONLY) };
-        if !tracked.pins().is_empty() {
-            return Err(Failure::Refused(STOWAGE_BUSY, "the bytes are pinned; unpin them first"));
+        let is_pinned = !tracked.pins().is_empty();
+        match &tracked.bytes {
+            Bytes::Weights(_) => Err(READ_ONLY),
+            _ if is_pinned => {
+                Err(Failure::Refused(STOWAGE_BUSY, "the bytes are pinned; unpin them first"))
+            }
+            Bytes::Block(block, _) => Ok(exclusive(block).discard()?),
+            Bytes::Direct(direct) => Ok(exclusive(direct).discard()?),
         }
-        Ok(exclusive(block).discard()?)
     })
 }
 

@@ -69,7 +69,18 @@ impl stowage_weights {
         }))
     }
 
-    fn raw(&self) -> Result<&WeightFile> {
+    pub(crate) fn safetensors(&self) -> Result<&Safetensors> {
+        match &self.source {
+            Source::Raw(_) => Err(NO_NAMES),
+            Source::Safetensors(model) => Ok(model),
+            Source::Warm(..) => Err(Failure::Refused(
+                STOWAGE_UNSUPPORTED,
+                "a warm cache has no direct mode; use views",
+            )),
+        }
+    }
+
+    pub(crate) fn raw(&self) -> Result<&WeightFile> {
         match &self.source {
             Source::Raw(file) => Ok(file),
             _ => {
