@@ -2,7 +2,7 @@
 //! what the pager's own operations cost.
 //!
 //! `cargo bench --bench paging [-- FILTER...]` runs the cases whose name, such as
-//! `read/16MiB/256/mmap`, `decode` or `operations`, contains a filter. Each capped case runs in a
+//! `read/16MiB/256/mmap`, `emmc`, `decode` or `operations`, contains a filter. Each capped case runs in a
 //! process and a cgroup of its own, so this needs the right to make one. The data goes to
 //! `STOWAGE_BENCH_DIR`, or the target directory.
 

@@ -13,7 +13,7 @@ use bytemuck::cast_slice_mut;
 use stowage::{
     Arena, BackingStore, Buffer,
     backends::Swap,
-    pager::{Builder, Pager},
+    pager::{Builder, Direct, DirectSwap, Pager},
     weights::WeightFile,
 };
 
@@ -25,13 +25,23 @@ use crate::{
 type Run = fn(Scan, &Path, usize) -> Result<Outcome>;
 
 /// The name in a filter, the name in the table, and the code, which takes the data and the budget.
-pub const METHODS: [(&str, &str, Run); 8] = [
+pub const METHODS: [(&str, &str, Run); 12] = [
     ("ram", "all in RAM, no cap", |scan, path, _| in_ram(scan, path)),
     ("pager-swap", "pager, swap arena", paged_swap),
     ("pager-weights", "pager, weight file", paged_weights),
     ("old-kernel", "pager, swap arena, old kernel", |scan, path, budget| {
         old_kernel::pretend();
         paged_swap(scan, path, budget)
+    }),
+    ("direct-swap", "direct, swap file", direct_swap),
+    ("direct-weights", "direct, weight file", direct_weights),
+    ("direct-small-swap", "direct, swap file, no huge pages", |scan, path, budget| {
+        old_kernel::pretend();
+        direct_swap(scan, path, budget)
+    }),
+    ("direct-small-weights", "direct, weight file, no huge pages", |scan, path, budget| {
+        old_kernel::pretend();
+        direct_weights(scan, path, budget)
     }),
     ("mmap", "`mmap`", |scan, path, _| mapped(scan, path, libc::MADV_NORMAL)),
     ("mmap-huge", "`mmap`, `MADV_HUGEPAGE`", |scan, path, _| {
@@ -93,6 +103,39 @@ fn paged_swap(scan: Scan, path: &Path, budget: usize) -> Result<Outcome> {
         tensors.push(tensor);
     }
     scan.measure(arena.store().region().as_ptr(), |index| match scan.modifies {
+        true => Ok(scan.modify(&mut tensors[index].write()?)),
+        false => Ok(scan.read(&tensors[index].read()?)),
+    })
+}
+
+fn direct_weights(scan: Scan, path: &Path, budget: usize) -> Result<Outcome> {
+    // SAFETY: nothing else runs while this case does.
+    let (file, pager) = (unsafe { WeightFile::open(path) }?, pager(budget)?);
+    let tensor =
+        |index| file.direct(&pager, (index * scan.tensor_len) as u64, scan.tensor_len / 8, 1);
+    direct(scan, (0..scan.tensors()).map(|index| Ok(tensor(index)?)).collect::<Result<_>>()?)
+}
+
+fn direct_swap(scan: Scan, path: &Path, budget: usize) -> Result<Outcome> {
+    // SAFETY: nothing else runs while this case does.
+    let file = unsafe { WeightFile::open(path) }?;
+    let directory = path.parent().ok_or("the data has no directory")?;
+    let swap = DirectSwap::new_in(directory, TOTAL + TOTAL / 16)?;
+    let (pager, mut tensors) = (pager(budget)?, Vec::new());
+    for index in 0..scan.tensors() {
+        let mut tensor = swap.zeroed::<u64>(&pager, scan.tensor_len / 8)?;
+        file.read_into((index * scan.tensor_len) as u64, &mut tensor.overwrite()?)?;
+        tensors.push(tensor);
+    }
+    direct(scan, tensors)
+}
+
+fn direct(scan: Scan, mut tensors: Vec<Direct<u64>>) -> Result<Outcome> {
+    // The tensors lie in order, in memory that the pager keeps mapped.
+    let start = tensors[0].read_range(0..0)?.as_ptr().cast::<u8>();
+    let end = tensors[tensors.len() - 1].read_range(0..0)?.as_ptr().addr() + scan.tensor_len;
+    let memory = std::ptr::slice_from_raw_parts(start, end - start.addr());
+    scan.measure(memory, |index| match scan.modifies {
         true => Ok(scan.modify(&mut tensors[index].write()?)),
         false => Ok(scan.read(&tensors[index].read()?)),
     })

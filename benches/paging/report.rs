@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -24,16 +24,26 @@ const CASE: &str = "STOWAGE_BENCH_CASE";
 /// The same for a case of the decode loop.
 const DECODE_CASE: &str = "STOWAGE_BENCH_DECODE_CASE";
 
-/// The method, whether it modifies, the tensors' length, the work, the budget, the data, the cgroup.
-type Case = (usize, bool, usize, u32, usize, String, Option<String>);
+/// The method, whether it modifies, the tensors' length, the work, the budget, the data, the cgroups.
+type Case = (usize, bool, usize, u32, usize, PathBuf, Vec<PathBuf>);
+
+/// The bytes a second that eMMC reads, and the methods that are run at that rate.
+const EMMC: usize = 200_000_000;
+const ON_EMMC: [&str; 4] = ["pager-weights", "old-kernel", "direct-weights", "mmap"];
+
+#[derive(Clone, Copy)]
+struct Limits {
+    cap: usize,
+    read_rate: Option<usize>,
+}
 
 pub fn run() -> Result<()> {
     if let Ok(case) = env::var(CASE) {
         return run_case(serde_json::from_str(&case)?);
     }
     if let Ok(case) = env::var(DECODE_CASE) {
-        let (method, weights, cgroup): (usize, String, String) = serde_json::from_str(&case)?;
-        cgroup::join(cgroup.as_ref())?;
+        let (method, weights, cgroup): (usize, String, Vec<_>) = serde_json::from_str(&case)?;
+        cgroup::join(&cgroup)?;
         let outcome = decode::METHODS[method].1(weights.as_ref())?;
         return Ok(serde_json::to_writer(std::io::stdout(), &outcome)?);
     }
@@ -52,21 +62,27 @@ pub fn run() -> Result<()> {
     }
 
     let mut groups = Vec::new();
+    let mut add = |group: String, modifies: bool, tensor_len, limits: Limits| {
+        let is_chosen = |&method: &usize| {
+            let name = METHODS[method].0;
+            is_wanted(&format!("{group}/{name}"))
+                && !(modifies && name.ends_with("weights"))
+                && (limits.read_rate.is_none() || ON_EMMC.contains(&name))
+        };
+        let methods: Vec<_> = (1..METHODS.len()).filter(is_chosen).collect();
+        if !methods.is_empty() {
+            groups.push((group, modifies, tensor_len, limits, methods));
+        }
+    };
     for (workload, modifies) in [("read", false), ("modify", true)] {
         for (size, tensor_len) in [("16MiB", 16 * MIB), ("300KB", 300_000)] {
             for cap in [256, 768] {
-                let group = format!("{workload}/{size}/{cap}");
-                let is_chosen = |&method: &usize| {
-                    let name = format!("{group}/{}", METHODS[method].0);
-                    is_wanted(&name) && !(modifies && name.ends_with("weights"))
-                };
-                let methods: Vec<_> = (1..METHODS.len()).filter(is_chosen).collect();
-                if !methods.is_empty() {
-                    groups.push((group, modifies, tensor_len, cap * MIB, methods));
-                }
+                let limits = Limits { cap: cap * MIB, read_rate: None };
+                add(format!("{workload}/{size}/{cap}"), modifies, tensor_len, limits);
             }
         }
     }
+    add("emmc".into(), false, 16 * MIB, Limits { cap: 256 * MIB, read_rate: Some(EMMC) });
     if groups.is_empty() {
         return Ok(());
     }
@@ -74,9 +90,9 @@ pub fn run() -> Result<()> {
     outlive_interrupts();
     drop(Cgroup::new(HEADROOM)?);
     let data = NamedTempFile::new_in(directory)?;
-    let work = scan::create_and_calibrate(data.path())?;
-    for (group, modifies, tensor_len, cap, methods) in groups {
-        let scan = Scan { modifies, tensor_len, work: work[usize::from(modifies)] };
+    let calibration = scan::create_and_calibrate(data.path())?;
+    for (group, modifies, tensor_len, limits @ Limits { cap, read_rate }, methods) in groups {
+        let scan = Scan { modifies, tensor_len, work: calibration.work(modifies, read_rate) };
         println!(
             "\n### {group}: a cap of {} MiB, a budget of {}\n",
             cap / MIB,
@@ -86,7 +102,7 @@ pub fn run() -> Result<()> {
         println!("|---|--:|--:|--:|--:|--:|");
         let mut in_ram = None;
         for method in [0].into_iter().chain(methods) {
-            let (time, read, written, peak, checksum) = spawn_case(method, scan, cap, &data)?;
+            let (time, read, written, peak, checksum) = spawn_case(method, scan, limits, &data)?;
             let (name, &mut (base, expected)) =
                 (METHODS[method].1, in_ram.get_or_insert((time, checksum)));
             if checksum != expected {
@@ -114,7 +130,7 @@ fn report_decode(directory: &Path) -> Result<()> {
     for (method, (name, _)) in decode::METHODS.iter().enumerate() {
         scan::uncache(weights.as_file())?;
         let group = Cgroup::new(decode::CAP)?;
-        let case = serde_json::to_string(&(method, weights.path(), group.path()))?;
+        let case = serde_json::to_string(&(method, weights.path(), group.paths()))?;
         let (time, read, written, peak, checksum) = spawn(name, DECODE_CASE, case)?;
         if checksum != *expected.get_or_insert(checksum) {
             return Err(format!("{name} saw other data").into());
@@ -126,13 +142,15 @@ fn report_decode(directory: &Path) -> Result<()> {
 }
 
 /// Method 0 runs without the cap.
-fn spawn_case(method: usize, scan: Scan, cap: usize, data: &NamedTempFile) -> Result<Outcome> {
+fn spawn_case(method: usize, scan: Scan, limits: Limits, data: &NamedTempFile) -> Result<Outcome> {
     scan::uncache(data.as_file())?;
-    let group = (method != 0).then(|| Cgroup::new(cap)).transpose()?;
-    let text = |path: &Path| path.to_string_lossy().into_owned();
-    let (path, cgroup) = (text(data.path()), group.as_ref().map(|group| text(group.path())));
+    let mut group = (method != 0).then(|| Cgroup::new(limits.cap)).transpose()?;
+    if let (Some(group), Some(rate)) = (&mut group, limits.read_rate) {
+        group.throttle(data.path(), rate)?;
+    }
+    let (path, cgroup) = (data.path().into(), group.iter().flat_map(Cgroup::paths).collect());
     let Scan { modifies, tensor_len, work } = scan;
-    let case: Case = (method, modifies, tensor_len, work, cap - HEADROOM, path, cgroup);
+    let case: Case = (method, modifies, tensor_len, work, limits.cap - HEADROOM, path, cgroup);
     spawn(METHODS[method].1, CASE, serde_json::to_string(&case)?)
 }
 
@@ -147,10 +165,8 @@ fn spawn(name: &str, variable: &str, case: String) -> Result<Outcome> {
 }
 
 fn run_case((method, modifies, tensor_len, work, budget, path, cgroup): Case) -> Result<()> {
-    if let Some(cgroup) = cgroup {
-        cgroup::join(cgroup.as_ref())?;
-    }
-    let outcome = METHODS[method].2(Scan { modifies, tensor_len, work }, path.as_ref(), budget)?;
+    cgroup::join(&cgroup)?;
+    let outcome = METHODS[method].2(Scan { modifies, tensor_len, work }, &path, budget)?;
     Ok(serde_json::to_writer(std::io::stdout(), &outcome)?)
 }
 

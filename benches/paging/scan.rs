@@ -92,9 +92,26 @@ impl Scan {
     }
 }
 
-/// Writes the data, and returns the work that makes a read and a modifying pass in RAM take as long
-/// as their direct I/O does.
-pub fn create_and_calibrate(path: &Path) -> Result<[u32; 2]> {
+/// The seconds that a pass takes.
+pub struct Calibration {
+    direct_read: f64,
+    direct_write: f64,
+    /// In RAM, to read and to modify: with no work, and for each step of it.
+    in_ram: [(f64, f64); 2],
+}
+
+impl Calibration {
+    /// The work that makes a pass in RAM take as long as its direct I/O does.
+    pub fn work(&self, modifies: bool, read_rate: Option<usize>) -> u32 {
+        let read = read_rate.map_or(self.direct_read, |rate| TOTAL as f64 / rate as f64);
+        let target = if modifies { read + self.direct_write } else { read };
+        let (none, step) = self.in_ram[usize::from(modifies)];
+        ((target - none) / step) as u32
+    }
+}
+
+/// Writes the data, and times the disk and the CPU.
+pub fn create_and_calibrate(path: &Path) -> Result<Calibration> {
     const STEP: usize = 16 * MIB;
     let file = OpenOptions::new().read(true).write(true).custom_flags(libc::O_DIRECT).open(path)?;
     let memory = Map::new(None, TOTAL, libc::MAP_PRIVATE)?;
@@ -119,16 +136,17 @@ pub fn create_and_calibrate(path: &Path) -> Result<[u32; 2]> {
     })?;
     println!("Direct I/O of 1 GiB: {:.0} ms to read, {:.0} to write.", read * 1e3, write * 1e3);
 
-    let mut calibrate = |modifies, target: f64| {
+    let mut calibrate = |modifies| {
         const PROBE: u32 = 500;
         let mut time = |work| {
             let scan = Scan { modifies, tensor_len: TOTAL, work };
             best_of_three(&mut || Ok(_ = black_box(scan.visit(bytemuck::cast_slice_mut(data)))))
         };
         let (none, some) = (time(0)?, time(PROBE)?);
-        io::Result::Ok(((target - none) / (some - none) * f64::from(PROBE)) as u32)
+        io::Result::Ok((none, (some - none) / f64::from(PROBE)))
     };
-    Ok([calibrate(false, read)?, calibrate(true, read + write)?])
+    let in_ram = [calibrate(false)?, calibrate(true)?];
+    Ok(Calibration { direct_read: read, direct_write: write, in_ram })
 }
 
 /// Writes `file` out and drops it from the page cache, which is charged to whoever filled it.
