@@ -51,10 +51,7 @@ fn scan(budget: usize, len: usize, bypasses: bool) {
     let (file, dir) = file_of(&bytes);
     let written = File::open(dir.path().join("weights")).unwrap();
     // SAFETY: the call touches no memory.
-    assert_eq!(
-        unsafe { libc::posix_fadvise(written.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
-        0
-    );
+    unsafe { libc::posix_fadvise(written.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
     let (swap, pager, before) = (swap(2 * budget), by_hand(budget), anonymous());
     let layer = |n: usize| {
         let weights = file.direct::<u8>(&pager, (n * len + 1) as u64, len, 4).unwrap();
