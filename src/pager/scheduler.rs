@@ -120,12 +120,20 @@ impl Scheduler {
 
     /// Forgets a tensor, and evicts the frames that it leaves unused.
     pub fn untrack(&self, tensor: u64, location: &Location) {
-        let (mapping, mut rest) = (location.mapping(), location.bytes.clone());
+        let (mapping, bytes) = (location.mapping(), &location.bytes);
         let mut policy = self.lock();
         policy.untrack(tensor);
         let is_unused = |policy: &Policy, frame: &_| policy.is_unused(mapping, frame);
-        self.tidy(policy, |policy| policy.evict(mapping, &mut rest, is_unused));
-        self.tidy(self.lock(), |policy| policy.release(mapping, &location.bytes));
+        // A neighbour may go during any job, so each step looks at all the frames again.
+        let next = |policy: &mut Policy| match policy.evict(mapping, &mut bytes.clone(), is_unused)
+        {
+            Next::Done => policy.release(mapping, bytes),
+            next => next,
+        };
+        match self.drive(policy, true, next) {
+            Ok(policy) => self.unlock(policy),
+            Err(_) => self.tidy(self.lock(), |policy| policy.release(mapping, bytes)),
+        }
     }
 
     /// Changes the budget, and evicts what no longer fits.

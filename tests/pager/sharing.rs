@@ -1,9 +1,12 @@
 //! A budget that moves, and one that several models share.
 
-use std::thread;
+use std::{sync::mpsc::channel, thread};
 
 use fastrand::Rng;
-use stowage::{ErrorKind, pager::Pager};
+use stowage::{
+    Buffer, ErrorKind,
+    pager::{Builder, Pager},
+};
 
 use crate::{
     policy::Rig,
@@ -119,4 +122,28 @@ fn a_model_that_rests_leaves_the_budget_to_the_other() {
     assert_eq!(second.run(&pass[..20]), (0, 0));
     drop(second);
     assert_eq!(first.run(&pass).1, 1, "only the use that wakes it");
+}
+
+#[test]
+fn neighbours_that_are_dropped_at_once_leave_no_frame_behind() {
+    let (arena, pager) = (Simulated::arena(8), Builder::new().workers(0).build(8 * FRAME).unwrap());
+    let block = Buffer::<u8, _>::zeroed_in(4 * FRAME, &arena).unwrap();
+    let border = 2 * FRAME + 100;
+    let parts = pager.track_parts(block, [0..border, border..4 * FRAME]).unwrap();
+    let [low, high] = parts.try_into().unwrap();
+    low.read_range(0..1).map(drop).and(high.read().map(drop)).unwrap();
+
+    // `high` passes over the frame that they share, and ends before `low` has come to it.
+    let [(start_low, may_start), (low_evicts, may_end), (high_ends, may_go_on)] =
+        [(); 3].map(|()| channel());
+    arena.store().device().before_evicting = vec![
+        Box::new(move || low_evicts.send(()).map(|()| may_go_on.recv().unwrap()).unwrap()),
+        Box::new(move || start_low.send(()).map(|()| may_end.recv().unwrap()).unwrap()),
+    ];
+    thread::scope(|threads| {
+        threads.spawn(move || may_start.recv().map(|()| drop(low)).unwrap());
+        drop(high);
+        high_ends.send(()).unwrap();
+    });
+    assert_eq!((pager.stats().resident, arena.store().device().resident.len()), (0, 0));
 }

@@ -31,6 +31,8 @@ pub struct Device {
     pub budget: usize,
     /// Runs once, just after it is next prepared.
     pub after_preparing: Option<Box<dyn FnOnce() + Send>>,
+    /// Each runs once, just before an eviction, and the last one first.
+    pub before_evicting: Vec<Box<dyn FnOnce() + Send>>,
     pub fails: bool,
     pub panics: bool,
 }
@@ -86,6 +88,8 @@ impl Pages for Memory {
     }
 
     fn evict(&self, range: Range<usize>) -> Result<(), Error> {
+        let interlude = self.1.lock().unwrap().before_evicting.pop();
+        interlude.into_iter().for_each(|run| run());
         let range = frames(range);
         self.access()?.resident.retain(|frame| !range.contains(frame));
         Ok(())
