@@ -51,7 +51,7 @@ pub(super) struct Frame {
     pub presence: Presence,
     /// How many different ranges with a guard have it.
     pub pins: u32,
-    /// Its last load failed, so only a use tries again.
+    /// A job that failed has left it without its contents, so only a use loads it again.
     pub failed: bool,
     /// When its hint goes stale, or 0 if it has none.
     pub hint: u64,

@@ -24,22 +24,25 @@ pub(super) struct Job {
     pub action: Action,
     /// Pages that a load replaces rather than reads, and the largest folio that it may make for them.
     pub skip: Option<(GivenUp, usize)>,
-    /// In the pager's own memory, the parts to read or to write.
+    /// In the pager's own memory, the parts to read, or those that are yet to be written.
     pub copies: Vec<Range<usize>>,
     /// The length of the frames that it loads.
     pub frame: usize,
 }
 
 impl Job {
-    pub fn run(&self) -> Result<(), Error> {
+    pub fn run(&mut self) -> Result<(), Error> {
         let (bytes, cache) = (self.bytes.clone(), self.pages.page_cache());
         if let Some(memory) = self.pages.own_memory() {
-            return match self.action {
-                // SAFETY: only frames without a guard are evicted, and a new one waits for this job.
-                Action::Evict => unsafe { memory.empty(bytes, &self.copies) },
+            if self.action != Action::Evict {
                 // SAFETY: these frames are not resident, so their guards wait for this job.
-                _ => unsafe { memory.fill(bytes, self.frame, &self.copies) },
-            };
+                return unsafe { memory.fill(bytes, self.frame, &self.copies) };
+            }
+            // SAFETY: only frames without a guard are evicted, and a new one waits for this job.
+            self.copies.iter().try_for_each(|part| unsafe { memory.save(part.clone()) })?;
+            self.copies.clear();
+            // SAFETY: as above, and the file has all that has changed.
+            return unsafe { memory.empty(bytes) };
         }
         if let (Some(cache), Some((GivenUp(pages), folio))) = (cache, &self.skip) {
             // SAFETY: whoever made the `GivenUp` has these bytes to itself until this job has ended.

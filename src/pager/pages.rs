@@ -86,16 +86,27 @@ pub trait OwnMemory {
         stored: &[Range<usize>],
     ) -> Result<(), Error>;
 
-    /// Writes the `changed` parts of `range`, and frees its RAM, which makes it zero.
+    /// Writes `range` to the file.
     ///
     /// # Errors
     ///
-    /// When that fails. The contents are then kept.
+    /// When it cannot be written.
     ///
     /// # Safety
     ///
     /// Nothing else uses `range`.
-    unsafe fn empty(&self, range: Range<usize>, changed: &[Range<usize>]) -> Result<(), Error>;
+    unsafe fn save(&self, range: Range<usize>) -> Result<(), Error>;
+
+    /// Frees the RAM of `range`, which makes it zero.
+    ///
+    /// # Errors
+    ///
+    /// When some of it is locked. Other parts may be zero by then.
+    ///
+    /// # Safety
+    ///
+    /// As [`fill`](Self::fill).
+    unsafe fn empty(&self, range: Range<usize>) -> Result<(), Error>;
 }
 
 /// What more the pager can ask of a file that the kernel maps. Users cannot name this trait.

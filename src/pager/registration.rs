@@ -219,7 +219,7 @@ impl Registration {
         let memory = pages.own_memory().expect("it is a direct tensor");
         self.scheduler.wait_while(|it| it.is_busy(mapping, owned)).give_up(mapping, owned);
         // SAFETY: the caller has it to itself, and no job that starts from now on copies its pages.
-        unsafe { memory.empty(owned.clone(), &[]) }?;
+        unsafe { memory.empty(owned.clone()) }?;
         let is_own =
             |_: &Policy, frame: &Range<usize>| super::grid::overlap(frame, owned) == *frame;
         let mut rest = owned.clone();

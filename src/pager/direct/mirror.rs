@@ -146,17 +146,18 @@ impl OwnMemory for Mirror {
         })
     }
 
-    unsafe fn empty(&self, range: Range<usize>, changed: &[Range<usize>]) -> Result<(), Error> {
-        for part in changed {
-            // SAFETY: the part is in the range, which nothing else uses.
-            let source = unsafe { self.part(part.clone())?.as_ref() };
-            self.file.write(self.window.bytes.start + part.start as u64, source)?;
-        }
+    unsafe fn save(&self, range: Range<usize>) -> Result<(), Error> {
+        let offset = self.window.bytes.start + range.start as u64;
+        // SAFETY: nothing else uses the range.
+        self.file.write(offset, unsafe { self.part(range)?.as_ref() })
+    }
+
+    unsafe fn empty(&self, range: Range<usize>) -> Result<(), Error> {
         // SAFETY: the range is whole pages that nothing else uses.
         unsafe { memory::advise(self.part(range)?, Advice::LinuxDontNeed) }.map_err(
             crate::sys::explain(
                 ErrorKind::InvalidInput,
-                "the memory is locked; do not use mlockall",
+                "the memory is locked; do not use mlock or mlockall",
             ),
         )
     }

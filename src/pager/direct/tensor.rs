@@ -124,7 +124,8 @@ impl<T: Pod> Direct<T> {
     /// # Errors
     ///
     /// [`Busy`](ErrorKind::Busy) while it is [`Pinned`](crate::pager::Pinned), and
-    /// [`PermissionDenied`](ErrorKind::PermissionDenied) for weights.
+    /// [`PermissionDenied`](ErrorKind::PermissionDenied) for weights. If its memory is locked, that is
+    /// an error too, and the contents are then unspecified.
     pub fn discard(&mut self) -> Result<(), Error> {
         self.check_writable("discard")?;
         self.range.check_unpinned()?;

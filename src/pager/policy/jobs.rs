@@ -119,23 +119,26 @@ impl Policy {
         let (loads, bytes) = (job.action != Action::Evict, job.bytes.clone());
         let source = self.frames.sources.get_mut(&job.mapping).expect("a frame has a source");
         let dirty = source.dirty.count(bytes.clone());
+        // An eviction from the pager's own memory writes first, and frees nothing if that fails. If
+        // freeing fails, any part may be gone, and only the file has the contents.
+        let is_intact = !loads && !job.copies.is_empty();
+        let is_saved = !loads && job.copies.is_empty() && job.pages.own_memory().is_some();
         if succeeded && loads {
             let skipped = job.skip.as_ref().map_or(0..0, |(given_up, _)| given_up.bytes().clone());
             source.blank.set(skipped, 1);
             let unread = source.blank.count(bytes.clone()) + dirty;
             self.stats.bytes_read += bytes.len().saturating_sub(unread) as u64;
-        } else if succeeded {
+        } else if succeeded || is_saved {
             self.stats.bytes_written += dirty as u64;
             source.dirty.set(bytes.clone(), 0);
         }
-        // Loading the pager's own memory again would replace the changes that are still in it.
-        let is_intact = !succeeded && !loads && job.pages.own_memory().is_some();
         self.frames.update_over(job.mapping, bytes, |frame| {
             if is_intact {
+                // Loading it again would replace the changes.
                 frame.presence = if frame.failed { Presence::Partial } else { Presence::Resident };
                 return;
             }
-            frame.failed = loads && !succeeded;
+            frame.failed = !succeeded && (loads || is_saved);
             frame.presence = match (succeeded, loads) {
                 (false, _) => Presence::Partial,
                 (true, true) => Presence::Resident,

@@ -52,6 +52,25 @@ fn a_failed_eviction_does_not_make_a_failed_load_count_as_done() {
 }
 
 #[test]
+fn an_eviction_that_stops_at_a_locked_page_loses_nothing() {
+    let (swap, pager) = (swap(16 * MIB), by_hand(32 * MIB));
+    let (file, _dir) = file_of(&[1; MIB]);
+    for tensor in [filled(&swap, &pager, MIB, 1), file.direct(&pager, 0, MIB, 1).unwrap()] {
+        let middle = tensor.read().unwrap()[MIB / 2..].as_ptr();
+        // SAFETY: the calls change no memory. Sanitizers would ignore libc's own functions for them.
+        let call = |number| assert_eq!(unsafe { libc::syscall(number, middle, 1_usize) }, 0);
+        call(libc::SYS_mlock);
+        for _ in 0..2 {
+            assert_eq!(kind(tensor.evict()), Some(ErrorKind::InvalidInput));
+        }
+        assert!(holds(&tensor, 1));
+        call(libc::SYS_munlock);
+        tensor.evict().unwrap();
+        assert!(holds(&tensor, 1));
+    }
+}
+
+#[test]
 fn a_truncated_file_is_an_error_not_a_signal() {
     for len in [0, 4096, 5000] {
         let (file, dir) = file_of(&noise(100_000));
