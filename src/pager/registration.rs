@@ -199,7 +199,8 @@ impl Registration {
         let mut policy = self.scheduler.lock();
         let extent = policy.whole(tensor);
         let key = policy.error.take().map_or_else(|| policy.pin(tensor, &extent, false), Err);
-        if key.is_ok() {
+        // An owned pin may go on writing, and its pages must stay dirty even if the load fails.
+        if key.is_ok() && !policy.has_owned_pins(tensor) {
             policy.give_up(extent.mapping, owned);
         }
         self.scheduler.unlock(policy);

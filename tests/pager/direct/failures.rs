@@ -71,6 +71,19 @@ fn an_eviction_that_stops_at_a_locked_page_loses_nothing() {
 }
 
 #[test]
+fn a_failed_overwrite_keeps_what_an_owned_pin_writes_later() {
+    let (swap, pager) = (swap(16 * MIB), by_hand(4 * MIB));
+    let [mut tensor, _other] = [1, 2].map(|byte| filled(&swap, &pager, 3 * MIB, byte));
+    let pin = Pinned::from(tensor.write_range(0..10).unwrap());
+    while_broken(libc::SYS_pwrite64, || tensor.overwrite().map(drop));
+    // SAFETY: the tensor is alive, and has no guard.
+    unsafe { pin.as_ptr().as_mut() }.fill(3);
+    drop(pin);
+    tensor.evict().unwrap();
+    assert_eq!(*tensor.read_range(0..10).unwrap(), [3; 10]);
+}
+
+#[test]
 fn a_truncated_file_is_an_error_not_a_signal() {
     for len in [0, 4096, 5000] {
         let (file, dir) = file_of(&noise(100_000));
