@@ -1,9 +1,10 @@
 //! What keeps a range in RAM: guards that borrow their buffer, and pins that do not.
-#![allow(unsafe_code, reason = "gives out a raw pointer")]
+#![allow(unsafe_code, reason = "lends through raw pointers")]
 
 use alloc::sync::Arc;
 use core::{
     fmt,
+    marker::PhantomData,
     mem::ManuallyDrop,
     ops::{Deref, DerefMut, Range},
     ptr::NonNull,
@@ -52,16 +53,43 @@ impl Drop for Pin<'_> {
 /// Lends a [`Tracked`](super::Tracked) buffer for reading, and keeps it in RAM.
 #[must_use = "the buffer may be evicted as soon as the guard is dropped"]
 pub struct ReadGuard<'a, T: ?Sized> {
-    pub(super) target: &'a T,
-    pub(super) pin: Pin<'a>,
+    // A reference would promise its bytes until the end of any function that takes the guard by
+    // value. That function may drop the guard, and a direct tensor's bytes can then be evicted.
+    target: NonNull<T>,
+    pin: Pin<'a>,
+    borrow: PhantomData<&'a T>,
 }
+
+impl<'a, T: ?Sized> ReadGuard<'a, T> {
+    pub(super) fn new(target: &'a T, pin: Pin<'a>) -> Self {
+        Self { target: target.into(), pin, borrow: PhantomData }
+    }
+}
+
+// SAFETY: it stands for a `&T`, and threads may share and send a pin.
+unsafe impl<T: ?Sized + Sync> Send for ReadGuard<'_, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: ?Sized + Sync> Sync for ReadGuard<'_, T> {}
 
 /// Lends a [`Tracked`](super::Tracked) buffer for writing, and keeps it in RAM.
 #[must_use = "the buffer may be evicted as soon as the guard is dropped"]
 pub struct WriteGuard<'a, T: ?Sized> {
-    pub(super) target: &'a mut T,
-    pub(super) pin: Pin<'a>,
+    // A pointer, as in `ReadGuard`.
+    target: NonNull<T>,
+    pin: Pin<'a>,
+    borrow: PhantomData<&'a mut T>,
 }
+
+impl<'a, T: ?Sized> WriteGuard<'a, T> {
+    pub(super) fn new(target: &'a mut T, pin: Pin<'a>) -> Self {
+        Self { target: target.into(), pin, borrow: PhantomData }
+    }
+}
+
+// SAFETY: it stands for a `&mut T`, and threads may share and send a pin.
+unsafe impl<T: ?Sized + Send> Send for WriteGuard<'_, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: ?Sized + Sync> Sync for WriteGuard<'_, T> {}
 
 /// Keeps a range in RAM without borrowing its buffer, for callbacks and for C. It is made from a
 /// guard, and gives only a raw pointer.
@@ -126,13 +154,14 @@ macro_rules! lend {
             type Target = T;
 
             fn deref(&self) -> &T {
-                self.target
+                // SAFETY: the guard was made from a reference, and still has its pin.
+                unsafe { self.target.as_ref() }
             }
         }
 
         impl<T: ?Sized + fmt::Debug> fmt::Debug for $guard<'_, T> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.target.fmt(f)
+                T::fmt(self, f)
             }
         }
 
@@ -148,6 +177,7 @@ lend!(ReadGuard, WriteGuard);
 
 impl<T: ?Sized> DerefMut for WriteGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
-        self.target
+        // SAFETY: the guard was made from an exclusive reference, and still has its pin.
+        unsafe { self.target.as_mut() }
     }
 }

@@ -60,7 +60,7 @@ impl<B: Trackable> Tracked<B> {
     /// failed [`discard`](Self::discard).
     pub fn read(&self) -> Result<ReadGuard<'_, B::Target>, Error> {
         let pin = self.range.acquire(None, Access::Read)?;
-        Ok(ReadGuard { target: self.buffer.as_deref().expect(PRESENT), pin })
+        Ok(ReadGuard::new(self.buffer.as_deref().expect(PRESENT), pin))
     }
 
     /// Says that it will be used soon, out of order: an expert that a router has just chosen.
@@ -99,7 +99,7 @@ impl<B: Trackable + DerefMut> Tracked<B> {
     /// As [`read`](Self::read).
     pub fn write(&mut self) -> Result<WriteGuard<'_, B::Target>, Error> {
         let pin = self.range.acquire(None, Access::Write)?;
-        Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), pin })
+        Ok(WriteGuard::new(self.buffer.as_deref_mut().expect(PRESENT), pin))
     }
 
     /// As [`write`](Self::write), for a caller that sets every item: the contents are unspecified,
@@ -110,7 +110,7 @@ impl<B: Trackable + DerefMut> Tracked<B> {
     /// As [`read`](Self::read) and [`discard`](Self::discard).
     pub fn overwrite(&mut self) -> Result<WriteGuard<'_, B::Target>, Error> {
         let pin = self.range.overwrite()?;
-        Ok(WriteGuard { target: self.buffer.as_deref_mut().expect(PRESENT), pin })
+        Ok(WriteGuard::new(self.buffer.as_deref_mut().expect(PRESENT), pin))
     }
 
     /// Gives up the contents, which become unspecified, and frees their RAM without writing them.
@@ -161,7 +161,7 @@ impl<T: Pod, B: Trackable<Target = [T]>> Tracked<B> {
         let (bytes, items) = self.range.location.items::<T>(items, "read a range")?;
         let pin = self.range.acquire(Some(bytes), Access::Read)?;
         // SAFETY: these are items of the buffer, which is borrowed for as long as the guard lives.
-        Ok(ReadGuard { target: unsafe { items.as_ref() }, pin })
+        Ok(ReadGuard::new(unsafe { items.as_ref() }, pin))
     }
 
     /// As [`write`](Self::write), for some of the items. Only their pages are written back.
@@ -178,7 +178,7 @@ impl<T: Pod, B: Trackable<Target = [T]>> Tracked<B> {
         let pin = self.range.acquire(Some(bytes), Access::Write)?;
         // SAFETY: these are items of the buffer, which is writable, and is borrowed exclusively for
         // as long as the guard lives.
-        Ok(WriteGuard { target: unsafe { items.as_mut() }, pin })
+        Ok(WriteGuard::new(unsafe { items.as_mut() }, pin))
     }
 }
 

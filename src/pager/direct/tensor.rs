@@ -159,7 +159,7 @@ impl<T: Pod> Direct<T> {
 /// `pin` is on resident items, which nothing writes while it lives.
 unsafe fn lend<T: Pod>(pin: Pin<'_>) -> ReadGuard<'_, [T]> {
     // SAFETY: the caller's contract is the same.
-    ReadGuard { target: bytemuck::cast_slice(unsafe { pin.as_ptr().as_ref() }), pin }
+    ReadGuard::new(bytemuck::cast_slice(unsafe { pin.as_ptr().as_ref() }), pin)
 }
 
 /// # Safety
@@ -167,7 +167,7 @@ unsafe fn lend<T: Pod>(pin: Pin<'_>) -> ReadGuard<'_, [T]> {
 /// `pin` is on resident items, which nothing else reaches while it lives.
 unsafe fn lend_mut<T: Pod>(pin: Pin<'_>) -> WriteGuard<'_, [T]> {
     // SAFETY: the caller's contract is the same.
-    WriteGuard { target: bytemuck::cast_slice_mut(unsafe { pin.as_ptr().as_mut() }), pin }
+    WriteGuard::new(bytemuck::cast_slice_mut(unsafe { pin.as_ptr().as_mut() }), pin)
 }
 
 impl<T> Drop for Direct<T> {
