@@ -16,7 +16,7 @@ mod imp {
 
     pub(in crate::pager) struct Monitor<T>(Mutex<T>, [Condvar; 2]);
 
-    // Poison is ignored: the state only guides hints, and guards unlock it while unwinding.
+    // Poison is ignored: stores run without the lock, and guards unlock it while unwinding.
     impl<T> Monitor<T> {
         pub fn new(value: T) -> Self {
             Self(Mutex::new(value), Default::default())
