@@ -2,9 +2,16 @@
 
 use std::ptr::NonNull;
 
-use stowage::{Allocator, Arena, Bump, LocalArena, backends::Heap};
+use stowage::{
+    Allocator, Arena, Buffer, Bump, LocalArena,
+    backends::{Heap, Swap},
+    pager::Pager,
+};
 
-use crate::{child::stderr_of, layout};
+use crate::{
+    child::{alone, stderr_of},
+    layout,
+};
 
 fn heap() -> Heap {
     Heap::new(1 << 20).unwrap()
@@ -79,4 +86,22 @@ reported! {
         bump.reset();
         block
     };
+}
+
+#[test]
+fn a_dropped_arena_leaves_no_poison_where_a_tracked_block_was() {
+    unsafe extern "C" {
+        safe fn __asan_address_is_poisoned(address: *const u8) -> i32;
+    }
+    // No other test may map these addresses in the meantime.
+    alone(|| {
+        let arena =
+            Arena::new(Swap::new_in(env!("CARGO_TARGET_TMPDIR"), 1 << 26).unwrap()).unwrap();
+        let block = Buffer::<u8, _>::zeroed_in(1 << 25, &arena).unwrap();
+        let first = block.as_ptr();
+        drop(Pager::new(1 << 20).unwrap().track(block));
+        assert_eq!(__asan_address_is_poisoned(first), 1);
+        drop(arena);
+        assert_eq!(__asan_address_is_poisoned(first), 0);
+    });
 }

@@ -160,6 +160,9 @@ impl<S: BackingStore, L: RawMutex> Front for Engine<S, L> {
 impl<S, L> Drop for Engine<S, L> {
     fn drop(&mut self) {
         let commits = self.locks.get_mut().commits();
+        // A block whose granules were decommitted first is poisoned all the same when it is freed.
+        let reach = commits.reach().min(self.region.len());
+        self.region.unpoison(0..reach);
         let mut rest = 0..self.region.len();
         while let Some(granules) = commits.last_within(rest.clone(), usize::MAX) {
             rest.end = granules.start;
