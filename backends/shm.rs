@@ -10,6 +10,9 @@ use crate::{
 
 /// A store in RAM that other processes can map: a memfd, sealed against shrinking.
 ///
+/// One that a [`Namespace`](crate::share::Namespace) has made is a file in `/dev/shm`, which takes
+/// no seals.
+///
 /// Committing takes the RAM at once. Past a cgroup's limit the kernel answers that with the OOM
 /// killer and not with an error, so give the arena a commit limit.
 ///

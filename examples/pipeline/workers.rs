@@ -26,8 +26,12 @@ pub fn luma(pixel: &[u8]) -> u8 {
 /// Maps the store once, and then works on its tensors in place.
 pub fn grey() -> Result<()> {
     let mut channel = Channel::new(stdin());
-    // SAFETY: the sender's store is a `Shm`, which cannot shrink.
-    let store = unsafe { Mapped::new(&channel.receive_span()?) }?;
+    let span = channel.receive_span()?;
+    if span.can_shrink() {
+        return Err("the store could be cut short under the mapping".into());
+    }
+    // SAFETY: it cannot shrink, and only the camera's live tensors are touched.
+    let store = unsafe { Mapped::new(&span) }?;
     while let Some(input) = next_job(&mut channel)? {
         let output = channel.receive()?;
         let &[height, width, 3] = input.shape().dims() else {

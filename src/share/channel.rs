@@ -18,7 +18,7 @@ use rustix::{
 use super::{Access, Span};
 use crate::{
     Error, ErrorKind,
-    sys::call,
+    sys::{call, file},
     tensor::{
         Description,
         wire::{self, Message},
@@ -100,7 +100,9 @@ impl<S: AsFd> Channel<S> {
     /// # Errors
     ///
     /// As [`receive`](Self::receive) and [`Span::new`]. [`ErrorKind::InvalidData`] unless there is
-    /// exactly one descriptor, of a file, shared memory or a dma-buf.
+    /// exactly one descriptor, of a file, shared memory or a dma-buf. When the kernel has dropped
+    /// the descriptor, [`ErrorKind::DescriptorLimit`] if none is free, and otherwise
+    /// [`ErrorKind::PermissionDenied`], as for a security policy.
     pub fn receive_span(&mut self) -> Result<Span, Error> {
         let (Message::Span { offset, len }, fd) = self.read()? else {
             return Err(invalid("it describes a tensor, and a span was expected"));
@@ -170,8 +172,7 @@ impl<S: AsFd> Channel<S> {
         let flags = RecvFlags::CMSG_CLOEXEC;
         let got = call("recvmsg", || net::recvmsg(&self.socket, parts, &mut control, flags))?;
         if got.flags.contains(ReturnFlags::CTRUNC) {
-            let cause = "its descriptor did not arrive; raise RLIMIT_NOFILE";
-            *fault = Some(Error::new(ErrorKind::DescriptorLimit, RECEIVE, cause));
+            *fault = Some(why_dropped(self.socket.as_fd()));
         }
         if got.flags.contains(ReturnFlags::TRUNC) {
             *fault = Some(invalid("its packet is longer than 216 bytes"));
@@ -193,6 +194,17 @@ impl<S: AsFd> AsFd for Channel<S> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+/// The kernel does not say why it has dropped a descriptor, so this looks whether one is free.
+fn why_dropped(socket: BorrowedFd<'_>) -> Error {
+    if file::duplicate(socket).is_err() {
+        let cause = "its descriptor did not arrive, and none is free; raise RLIMIT_NOFILE";
+        return Error::new(ErrorKind::DescriptorLimit, RECEIVE, cause);
+    }
+    let cause = "its descriptor did not arrive, though one is free now; look for a security policy \
+                 that refuses it, or a socket option that adds control messages";
+    Error::new(ErrorKind::PermissionDenied, RECEIVE, cause)
 }
 
 const TOO_MANY: Error = invalid("it came with extra descriptors");

@@ -130,10 +130,13 @@ impl DmaBuf {
 
     /// Gives out the descriptor, in which the buffer is at offset 0.
     ///
+    /// Unlike a store's `export`, it makes no fork check: a child gets the descriptor of its parent's
+    /// buffer.
+    ///
     /// # Safety
     ///
     /// Whoever gets it does not write the buffer while a guard lives, and does not read it while a
-    /// [`CpuWrite`] does.
+    /// [`CpuWrite`] does. After a fork, that includes the parent's guards.
     pub unsafe fn export(&self) -> Span<BorrowedFd<'_>> {
         self.0.span()
     }

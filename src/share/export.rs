@@ -31,6 +31,9 @@ use crate::{
 pub unsafe trait SharedStore: BackingStore {
     /// Gives out the writable descriptor of the whole store.
     ///
+    /// After [`Shm::export_read_only`] it still succeeds, but the seals bind every descriptor of the
+    /// store, so the span lacks [`Access::WRITE`](super::Access::WRITE).
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::Forked`] in a child process.
@@ -79,7 +82,8 @@ impl Shm {
     ///
     /// This process goes on allocating and writing, and receivers see that. They cannot write,
     /// resize or punch the store, even by reopening the descriptor. The seals are permanent, so
-    /// `trim` gives nothing back from now on.
+    /// `trim` gives nothing back from now on, and a later [`export`](SharedStore::export) gives no
+    /// write access either.
     ///
     /// ```
     /// use stowage::{Arena, Buffer, backends::Shm, share::Block};

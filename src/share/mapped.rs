@@ -45,9 +45,8 @@ impl Mapped {
     /// # Safety
     ///
     /// While the mapping lives the file does not shrink, and the bytes that are accessed have
-    /// storage. Either would be `SIGBUS`. Both hold for the blocks of a stowage [`Shm`].
-    ///
-    /// [`Shm`]: crate::backends::Shm
+    /// storage. Either would be `SIGBUS`. The first holds unless [`Span::can_shrink`], and the
+    /// second for the live blocks of a [`Shm`](crate::backends::Shm).
     pub unsafe fn new(span: &Span<impl AsFd>) -> Result<Self, Error> {
         Self::map(span.duplicate()?)
     }

@@ -62,6 +62,7 @@ pub struct Span<F = OwnedFd> {
     offset: u64,
     len: usize,
     access: Access,
+    can_shrink: bool,
 }
 
 impl<F: AsFd> Span<F> {
@@ -73,18 +74,18 @@ impl<F: AsFd> Span<F> {
     /// [`ErrorKind::InvalidData`] when the range passes the end, and [`ErrorKind::Unsupported`] for
     /// other kinds of descriptor.
     pub fn new(fd: F, offset: u64, len: usize) -> Result<Self, Error> {
-        let (access, file_len) = inspect(fd.as_fd())?;
+        let Facts { access, file_len, can_shrink } = inspect(fd.as_fd())?;
         if offset.saturating_add(len as u64) > file_len {
             let cause = "the range reaches past the end of the file";
             return Err(Error::new(ErrorKind::InvalidData, ADOPT, cause));
         }
-        Ok(Self { fd, offset, len, access })
+        Ok(Self { fd, offset, len, access, can_shrink })
     }
 
     /// As much of the file as there is, up to `limit` bytes.
     pub(super) fn whole(fd: F, limit: usize) -> Result<Self, Error> {
-        let (access, file_len) = inspect(fd.as_fd())?;
-        Ok(Self { fd, offset: 0, len: file_len.min(limit as u64) as usize, access })
+        let Facts { access, file_len, can_shrink } = inspect(fd.as_fd())?;
+        Ok(Self { fd, offset: 0, len: file_len.min(limit as u64) as usize, access, can_shrink })
     }
 
     /// Where in the file the span starts.
@@ -105,6 +106,16 @@ impl<F: AsFd> Span<F> {
     /// What the descriptor allows.
     pub fn access(&self) -> Access {
         self.access
+    }
+
+    /// Whether someone may be able to cut the file short, after which touching a mapping of it is
+    /// `SIGBUS`. The kernel says so, not a peer.
+    ///
+    /// It is false for a dma-buf, and for shared memory that is sealed against shrinking, as a
+    /// [`Shm`](crate::backends::Shm) is unless a [`Namespace`](super::Namespace) has made it. Once
+    /// false, it holds for good.
+    pub fn can_shrink(&self) -> bool {
+        self.can_shrink
     }
 
     /// Gives the descriptor back.
@@ -228,7 +239,13 @@ impl<F: AsFd> Span<F> {
 impl<F> Span<F> {
     /// The same range of another descriptor of the same file.
     pub(super) fn with_fd<G>(&self, fd: G) -> Span<G> {
-        Span { fd, offset: self.offset, len: self.len, access: self.access }
+        Span {
+            fd,
+            offset: self.offset,
+            len: self.len,
+            access: self.access,
+            can_shrink: self.can_shrink,
+        }
     }
 }
 
@@ -242,8 +259,14 @@ const NOT_FROZEN: &str =
     "no seals prove that it cannot change, or it is sealed as executable; copy it instead";
 const ADOPT: &str = "adopt a descriptor";
 
-/// What `fd` allows, and its length.
-fn inspect(fd: BorrowedFd<'_>) -> Result<(Access, u64), Error> {
+/// What the kernel says about a descriptor.
+struct Facts {
+    access: Access,
+    file_len: u64,
+    can_shrink: bool,
+}
+
+fn inspect(fd: BorrowedFd<'_>) -> Result<Facts, Error> {
     let cause = "it is not an open file, shared memory, a dma-buf or a character device";
     let unsupported = Error::new(ErrorKind::Unsupported, ADOPT, cause);
     let flags = call("fcntl", || fs::fcntl_getfl(fd))?;
@@ -264,16 +287,17 @@ fn inspect(fd: BorrowedFd<'_>) -> Result<(Access, u64), Error> {
     if filesystem == Filesystem::DmaBuf {
         // Of all anonymous inodes, only a dma-buf has an end.
         let len = fs::seek(fd, SeekFrom::End(0)).ok().filter(|&len| len > 0).ok_or(unsupported)?;
-        return Ok((access | Access::DMA_BUF, len));
+        return Ok(Facts { access: access | Access::DMA_BUF, file_len: len, can_shrink: false });
     }
     let stat = call("fstat", || fs::fstat(fd))?;
     // A sealed file of huge pages can still raise SIGBUS when there are none left.
     access.set(Access::FROZEN, filesystem == Filesystem::Ram && freezes(seals, stat.st_mode));
-    match FileType::from_raw_mode(stat.st_mode) {
-        FileType::RegularFile => Ok((access | Access::FILE, stat.st_size as u64)),
-        FileType::CharacterDevice => Ok((access, i64::MAX as u64)),
-        _ => Err(unsupported),
-    }
+    let (access, file_len) = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => (access | Access::FILE, stat.st_size as u64),
+        FileType::CharacterDevice => (access, i64::MAX as u64),
+        _ => return Err(unsupported),
+    };
+    Ok(Facts { access, file_len, can_shrink: !seals.contains(SealFlags::SHRINK) })
 }
 
 /// Whether `seals` prove that no one can write or shrink a file of this `mode`.

@@ -5,14 +5,17 @@ use std::{
     io::{Read, Seek, Write},
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
-        unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+        unix::{
+            fs::{FileExt, MetadataExt, OpenOptionsExt},
+            net::UnixStream,
+        },
     },
 };
 
 use stowage::{
     Arena, BackingStore, Buffer, Capabilities, ErrorKind,
     backends::{Shm, Swap, TmpFile},
-    share::{Access, Block, Loan, Mapped, SharedStore, Span},
+    share::{Access, Block, Channel, Loan, Mapped, Namespace, SharedStore, Span},
     tensor::{Dtype, Shape, StoreTensor, Tensor},
 };
 
@@ -154,6 +157,31 @@ fn a_file_that_shrinks_gives_errors_and_is_not_grown_again() {
     assert_eq!(camera.metadata().unwrap().len(), 60);
 }
 
+/// Checks what a receiver of `store` is told, against what it can then do to the file.
+fn assert_can_shrink(store: &impl SharedStore, expected: bool) {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    // SAFETY: the store has no blocks, and is not used again.
+    Channel::new(ours).send_span(&unsafe { store.export() }.unwrap()).unwrap();
+    let span = Channel::new(theirs).receive_span().unwrap();
+    assert_eq!(span.borrowed().slice(1..2).unwrap().can_shrink(), expected);
+    assert_eq!((span.can_shrink(), file(&span).set_len(0).is_ok()), (expected, expected));
+}
+
+#[test]
+fn a_receiver_can_tell_whether_a_store_can_shrink() {
+    assert_can_shrink(&Shm::new(MIB).unwrap(), false);
+    assert_can_shrink(&TmpFile::new(MIB).unwrap(), true);
+    assert_can_shrink(&Swap::new_in(common::disk_dir().path(), MIB).unwrap(), true);
+}
+
+#[test]
+fn a_receiver_can_tell_that_a_named_shm_can_shrink() {
+    let job = Namespace::new(&format!("shrink-{}", std::process::id())).unwrap();
+    // SAFETY: the store gets no blocks.
+    let (store, _name) = unsafe { job.create("frames", MIB) }.unwrap();
+    assert_can_shrink(&store, true);
+}
+
 #[test]
 fn access_follows_how_the_descriptor_was_opened() {
     let mut named = tempfile::NamedTempFile::new().unwrap();
@@ -181,7 +209,7 @@ fn access_follows_how_the_descriptor_was_opened() {
 #[test]
 fn a_character_device_can_be_mapped_but_has_no_position() {
     let span = Span::new(File::open("/dev/zero").unwrap(), 0, 64).unwrap();
-    assert_eq!(span.access(), Access::READ | Access::MAP);
+    assert_eq!((span.access(), span.can_shrink()), (Access::READ | Access::MAP, true));
     assert_eq!(kind(span.reopen()), ErrorKind::Unsupported);
     // SAFETY: the zeros never change.
     let sum = unsafe {

@@ -4,11 +4,11 @@ use std::os::{fd::OwnedFd, unix::net::UnixStream};
 
 use stowage::{
     Arena, Buffer, Error, ErrorKind,
-    share::{Access, Block, Channel, DmaBuf, Frozen, Mapped},
+    share::{Access, Block, Channel, DmaBuf, Frozen, Mapped, Span},
     tensor::{Dtype, Shape, StoreTensor},
 };
 
-use crate::{common, describe, kind};
+use crate::{common, describe, in_fork, kind};
 
 /// Not a whole number of pages.
 const LEN: usize = 100_000;
@@ -26,7 +26,7 @@ fn guards_reach_the_bytes_that_an_importer_sees(mut buffer: DmaBuf) {
     Channel::new(ours).send_span(&unsafe { buffer.export() }).unwrap();
     let span = Channel::new(theirs).receive_span().unwrap();
     assert_eq!(span.access(), Access::READ | Access::WRITE | Access::MAP | Access::DMA_BUF);
-    assert_eq!((span.offset(), span.len()), (0, LEN));
+    assert_eq!((span.offset(), span.len(), span.can_shrink()), (0, LEN, false));
     assert_eq!(kind(span.reopen()), ErrorKind::Unsupported);
     assert_eq!(kind(Frozen::new(&span)), ErrorKind::PermissionDenied);
     // SAFETY: as above.
@@ -66,9 +66,19 @@ fn stores_hold_an_arena_or_one_tensor(mut first: DmaBuf, second: DmaBuf) {
     assert_eq!((whole.offset(), whole.len()), (0, LEN));
 }
 
+fn a_forked_child_gets_the_descriptor_but_no_guard(buffer: DmaBuf) {
+    in_fork(|| {
+        assert_eq!(kind(buffer.read()), ErrorKind::Forked);
+        // SAFETY: the descriptor is only inspected.
+        let span = Span::new(unsafe { buffer.export() }, 0, LEN).unwrap();
+        assert!(span.access().contains(Access::DMA_BUF | Access::WRITE));
+    });
+}
+
 fn exercise(make: fn(usize) -> Result<DmaBuf, Error>) {
     guards_reach_the_bytes_that_an_importer_sees(make(LEN).unwrap());
     stores_hold_an_arena_or_one_tensor(make(LEN).unwrap(), make(LEN).unwrap());
+    a_forked_child_gets_the_descriptor_but_no_guard(make(LEN).unwrap());
     // SAFETY: no device uses the buffer, so the CPU's view needs no syncing.
     let store = unsafe { make(common::MIB).unwrap().into_store() }.unwrap();
     stowage::check::conformance(store).unwrap();
@@ -77,13 +87,13 @@ fn exercise(make: fn(usize) -> Result<DmaBuf, Error>) {
 #[test]
 #[ignore = "needs /dev/dma_heap/system"]
 fn dma_heap_buffers_are_shared_and_become_stores() {
-    exercise(|len| DmaBuf::from_heap("system", len));
+    common::alone(|| exercise(|len| DmaBuf::from_heap("system", len)));
 }
 
 #[test]
 #[ignore = "needs /dev/udmabuf"]
 fn udmabuf_buffers_are_shared_and_become_stores() {
-    exercise(DmaBuf::from_udmabuf);
+    common::alone(|| exercise(DmaBuf::from_udmabuf));
 }
 
 #[test]

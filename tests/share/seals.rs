@@ -59,6 +59,16 @@ fn after_read_only_export_only_the_owner_writes() {
 }
 
 #[test]
+fn a_writable_export_after_a_read_only_one_gives_no_write_access() {
+    let store = Shm::new(MIB).unwrap();
+    store.export_read_only().unwrap();
+    // SAFETY: nothing can be written through the descriptor.
+    let span = unsafe { store.export() }.unwrap();
+    assert_eq!(kind(span.write_at(0, b"x")), ErrorKind::PermissionDenied);
+    assert_unchangeable(span);
+}
+
+#[test]
 fn read_only_export_ends_trimming_and_zeroed_memory_stays_zero() {
     let arena = shm_arena(MIB);
     Buffer::<u8, _>::zeroed_in(MIB, &arena).unwrap().fill(0xff);

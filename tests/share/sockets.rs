@@ -15,7 +15,7 @@ use rustix::net::{
     SocketType,
 };
 use stowage::{
-    ErrorKind::{Busy, DescriptorLimit, Disconnected, InvalidData, Unsupported},
+    ErrorKind::{Busy, DescriptorLimit, Disconnected, InvalidData, PermissionDenied, Unsupported},
     share::{Channel, Span},
     tensor::Dtype,
 };
@@ -136,6 +136,25 @@ fn a_receiver_without_a_free_descriptor_is_told_so() {
         common::set_limit(libc::RLIMIT_NOFILE, 0);
         assert_eq!(kind(receiver.receive_span()), DescriptorLimit);
     });
+}
+
+#[test]
+fn a_descriptor_that_is_dropped_for_another_reason_is_not_blamed_on_the_limit() {
+    let flags = SocketFlags::CLOEXEC;
+    let (sender, receiver) =
+        net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None).unwrap();
+    // These two crowd the descriptor out, which the kernel reports just as a policy's refusal.
+    for option in [libc::SO_PASSCRED, libc::SO_TIMESTAMP] {
+        let (fd, on) = (receiver.as_raw_fd(), 1_i32);
+        // SAFETY: the call reads the four bytes of `on`.
+        let set =
+            unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, option, (&raw const on).cast(), 4) };
+        assert_eq!(set, 0);
+    }
+    send(&sender, &span_message(0, 100), &[hundred_bytes().as_fd()]);
+    let error = Channel::new(receiver).receive_span().unwrap_err();
+    assert_eq!(error.kind(), PermissionDenied);
+    assert!(error.to_string().contains("security policy"), "{error}");
 }
 
 #[test]
