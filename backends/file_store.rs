@@ -104,6 +104,13 @@ impl FileStore {
         self.capabilities.fetch_or(Capabilities::EXPOSED.bits(), SeqCst);
     }
 
+    /// Exposes the store and takes its descriptor away, unless an export may have passed the number on.
+    pub(crate) fn take_fd(&mut self) -> Option<OwnedFd> {
+        let was_exposed = self.capabilities().contains(Capabilities::EXPOSED);
+        self.expose();
+        if was_exposed { None } else { self.mapping.take_fd() }
+    }
+
     /// Ends decommitting and discarding for good.
     pub(crate) fn end_decommit(&self) {
         self.capabilities.fetch_and(!Capabilities::DECOMMIT.bits(), SeqCst);

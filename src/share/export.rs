@@ -2,7 +2,7 @@
 #![allow(unsafe_code, reason = "a writable descriptor reaches every block")]
 
 use rustix::{
-    fd::BorrowedFd,
+    fd::{BorrowedFd, OwnedFd},
     fs::{self, SealFlags},
 };
 
@@ -51,10 +51,20 @@ pub unsafe trait SharedStore: BackingStore {
     /// A peer that breaks the last two rules garbles blocks, but never the allocator. So keep only
     /// plain data in a store that is exported.
     unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error>;
+
+    /// Gives the descriptor up for good, if the store can do without it once it is all committed.
+    /// No other crate can name the argument, so none calls or overrides this.
+    #[doc(hidden)]
+    fn take_descriptor(&mut self, _: Private) -> Option<OwnedFd> {
+        None
+    }
 }
 
+#[derive(Debug)]
+pub struct Private(pub(super) ());
+
 macro_rules! shared_file_stores {
-    ($($store:ty),*) => {$(
+    ($($store:ty { $($more:item)* })*) => {$(
         // SAFETY: the region is the file from offset 0, and `expose` sets the flag for good.
         unsafe impl SharedStore for $store {
             unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
@@ -62,11 +72,21 @@ macro_rules! shared_file_stores {
                 self.file.expose();
                 Span::whole(self.file.mapping().fd(), self.region().len())
             }
+
+            $($more)*
         }
     )*};
 }
 
-shared_file_stores!(Shm, TmpFile, Swap);
+shared_file_stores! {
+    Shm {
+        fn take_descriptor(&mut self, _: Private) -> Option<OwnedFd> {
+            self.file.take_fd()
+        }
+    }
+    TmpFile {}
+    Swap {}
+}
 
 // SAFETY: the box owns the store, and every call goes to it.
 #[cfg(feature = "alloc")]
@@ -74,6 +94,10 @@ unsafe impl<S: SharedStore + ?Sized> SharedStore for alloc::boxed::Box<S> {
     unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
         // SAFETY: the caller's contract is the same.
         unsafe { (**self).export() }
+    }
+
+    fn take_descriptor(&mut self, private: Private) -> Option<OwnedFd> {
+        (**self).take_descriptor(private)
     }
 }
 

@@ -8,18 +8,18 @@
 use core::{fmt::Write, mem::MaybeUninit};
 
 use rustix::{
-    fd::{AsFd, BorrowedFd, OwnedFd},
+    fd::{AsFd, BorrowedFd},
     fs::{self, CWD, FlockOperation, OFlags, RawDir},
     io::Errno,
     process::geteuid,
 };
 
-use super::{Access, SharedStore, Span};
+use super::{Access, SharedStore, ShmName, Span, shm_name::Object};
 use crate::{
     Error, ErrorKind,
     backends::{FileStore, Shm},
     sys::{
-        self, Process, call, explain,
+        self, HeldLock, call, explain,
         path::with_c_str,
         short_path::{self, ShortPath},
         unnamed::{self, Directory, Naming},
@@ -27,13 +27,14 @@ use crate::{
 };
 
 /// Where `shm_open` keeps its objects.
-const DIRECTORY: &str = "/dev/shm/";
+pub(super) const DIRECTORY: &str = "/dev/shm/";
 const DIGEST_DIGITS: usize = 64;
 
 /// One job's share of the system's POSIX shm names.
 ///
 /// Any UTF-8 string is a name in it. The object for `name` is `stowage.NAMESPACE.DIGEST`, with the
-/// name's SHA-256 in lower-case hex as the digest. It has mode 0600.
+/// name's SHA-256 in lower-case hex as the digest. It has mode 0600. It takes no seals, so
+/// whoever opens it [can shrink](Span::can_shrink) it.
 ///
 /// ```
 /// use stowage::{Arena, share::Namespace};
@@ -86,7 +87,7 @@ impl Namespace {
     pub unsafe fn create(&self, name: &str, capacity: usize) -> Result<(Shm, ShmName), Error> {
         let store = Self::unnamed(capacity)?;
         // SAFETY: the caller's contract is the same.
-        let name = unsafe { self.publish(&store, name) }?;
+        let name = self.publish(unsafe { store.export() }?.as_fd(), name)?;
         Ok((store, name))
     }
 
@@ -122,23 +123,15 @@ impl Namespace {
         Ok(Shm { file: FileStore::new(fd, capacity)? })
     }
 
-    /// # Safety
-    ///
-    /// As [`create`](Self::create).
-    pub(super) unsafe fn publish(
-        &self,
-        store: &impl SharedStore,
-        name: &str,
-    ) -> Result<ShmName, Error> {
-        // SAFETY: the caller's contract is the same.
-        let span = unsafe { store.export() }?;
+    /// Names `file`, which [`unnamed`](Self::unnamed) has made and its store has exposed.
+    pub(super) fn publish(&self, file: BorrowedFd<'_>, name: &str) -> Result<ShmName, Error> {
         // On the store's own descriptor, the lock would last as long as any peer that was sent it.
-        let lock = short_path::reopen(span.as_fd(), OFlags::RDONLY)?;
-        call("flock", || fs::flock(&lock, FlockOperation::LockShared))?;
-        let (path, owner) = (self.path(name), Process::current()?);
+        let lock = HeldLock::shared(short_path::reopen(file, OFlags::RDONLY)?)?;
+        let path = self.path(name);
+        let object = Object::new(path.clone(), file)?;
         loop {
-            match short_path::link(span.as_fd(), CWD, path.as_str().as_bytes()) {
-                Ok(()) => return Ok(ShmName { path, lock, owner }),
+            match short_path::link(file, CWD, path.as_str().as_bytes()) {
+                Ok(()) => return Ok(ShmName::new(object, lock)),
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && reclaim(&path)? => {}
                 Err(error) => {
                     let cause = "a live process or another user has this name; open it instead";
@@ -150,7 +143,7 @@ impl Namespace {
 
     #[cfg(feature = "alloc")]
     pub(super) fn holds(&self, name: &ShmName) -> bool {
-        name.path.as_str().starts_with(self.prefix.as_str())
+        name.as_str().starts_with(&self.prefix.as_str()[DIRECTORY.len() - 1..])
     }
 
     fn path(&self, name: &str) -> ShortPath {
@@ -217,38 +210,4 @@ fn is_ours(object: BorrowedFd<'_>) -> Result<bool, Error> {
 
 fn is_linked(object: BorrowedFd<'_>) -> Result<bool, Error> {
     Ok(call("fstat", || fs::fstat(object))?.st_nlink > 0)
-}
-
-/// Owns the name of a POSIX shm object, and removes it when dropped. Whoever has the object open
-/// keeps it.
-///
-/// A forked child never removes the name, but counts as its live owner until it calls `exec` or
-/// exits.
-#[must_use = "the name is removed when this is dropped"]
-pub struct ShmName {
-    path: ShortPath,
-    lock: OwnedFd,
-    owner: Process,
-}
-
-impl ShmName {
-    /// The object's name as `shm_open` takes it, with the leading slash.
-    pub fn as_str(&self) -> &str {
-        &self.path.as_str()[DIRECTORY.len() - 1..]
-    }
-}
-
-impl Drop for ShmName {
-    fn drop(&mut self) {
-        if self.owner.is_current() {
-            // After a failure the next start reclaims it.
-            let _ = unlink(&self.path, self.lock.as_fd());
-        }
-    }
-}
-
-impl core::fmt::Debug for ShmName {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.debug_tuple("ShmName").field(&self.path).finish()
-    }
 }

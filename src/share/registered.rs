@@ -3,9 +3,9 @@
 
 use core::{mem::ManuallyDrop, ops::Range, ptr::NonNull};
 
-use rustix::fd::BorrowedFd;
+use rustix::fd::{BorrowedFd, OwnedFd};
 
-use super::{SharedStore, Span};
+use super::{SharedStore, Span, export::Private};
 use crate::{BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind, sys::Process};
 
 /// Makes host memory visible to a device, as `cuMemHostRegister` or an IOMMU mapping does.
@@ -131,6 +131,10 @@ unsafe impl<S: SharedStore, D: Driver> SharedStore for Registered<S, D> {
     unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
         // SAFETY: the caller's contract is the same.
         unsafe { self.store.export() }
+    }
+
+    fn take_descriptor(&mut self, private: Private) -> Option<OwnedFd> {
+        self.store.take_descriptor(private)
     }
 }
 

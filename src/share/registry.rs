@@ -1,13 +1,12 @@
 //! Variables by name. Each has a store of its own, so a peer that is given one sees no other.
-#![allow(unsafe_code, reason = "lends shared memory as atomics")]
+#![allow(unsafe_code, reason = "a name lets any process write a variable")]
 
-use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
-use core::{fmt, mem, ptr::NonNull, sync::atomic::AtomicU8};
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use core::{fmt, mem};
 
 use lock_api::Mutex;
-use rustix::fd::BorrowedFd;
 
-use super::{Namespace, SharedStore, ShmName, Span};
+use super::{Namespace, SharedStore, ShmName, Variable};
 use crate::{
     DefaultLock, Error, ErrorKind,
     backends::Shm,
@@ -16,8 +15,11 @@ use crate::{
 
 /// A thread-safe table of named variables in shared memory, which can be a `static`.
 ///
-/// A variable takes one descriptor, or two if it is in a [`Namespace`]. A `static` is never
-/// dropped, so call [`clear`](Self::clear) before exit, or the next start removes the names.
+/// A variable takes one descriptor. One in a [`Namespace`] does without it once half of
+/// `RLIMIT_NOFILE` is in use, until it is [exported](Variable::export), so thousands of those fit.
+///
+/// A `static` is never dropped, so call [`clear`](Self::clear) before exit, or the next start
+/// removes the names.
 ///
 /// ```
 /// use std::sync::atomic::Ordering::Relaxed;
@@ -101,7 +103,11 @@ impl<S: SharedStore> Registry<S> {
 
     /// Removes `name` at once. The memory is released when the variable's last handle is dropped.
     pub fn remove(&self, name: &str) -> Option<Variable<S>> {
-        self.entries.lock().remove(name).map(|entry| entry.variable)
+        let mut entries = self.entries.lock();
+        let Listing { shm_name, variable } = entries.remove(name)?;
+        variable.keep_descriptor();
+        drop(shm_name);
+        Some(variable)
     }
 
     /// Removes every variable.
@@ -136,10 +142,14 @@ impl<S: SharedStore> Registry<S> {
         }
         let store = if namespace.is_some() { Namespace::unnamed(len) } else { Shm::new(len) }?;
         let bytes = StoreTensor::in_store(Shape::new(Dtype::U8, &[len])?, (self.prepare)(store)?)?;
-        // SAFETY: the caller's contract is the same.
-        let shm_name =
-            namespace.map(|it| unsafe { it.publish(bytes.store(), name) }).transpose()?;
-        let variable = Variable(Arc::new(Named { name: name.into(), bytes }));
+        let (variable, shm_name) = match namespace {
+            None => (Variable::private(name, bytes), None),
+            Some(namespace) => {
+                // SAFETY: the caller's contract is the same.
+                let (variable, shm_name) = unsafe { Variable::published(name, bytes, namespace) }?;
+                (variable, Some(shm_name))
+            }
+        };
         entries.insert(name.into(), Listing { shm_name, variable: variable.clone() });
         Ok(variable)
     }
@@ -154,71 +164,5 @@ impl Default for Registry {
 impl<S: SharedStore> fmt::Debug for Registry<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.list()).finish()
-    }
-}
-
-/// A handle to a variable of a [`Registry`]. Its address stays valid while any handle lives.
-pub struct Variable<S = Shm>(Arc<Named<S>>);
-
-struct Named<S> {
-    name: String,
-    /// Never dereferenced: the bytes are only lent as atomics and as a raw pointer.
-    bytes: StoreTensor<u8, S>,
-}
-
-#[expect(clippy::len_without_is_empty, reason = "a variable is never empty")]
-impl<S: SharedStore> Variable<S> {
-    /// The name that it was allocated with.
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// The size in bytes.
-    pub fn len(&self) -> usize {
-        self.0.bytes.shape().byte_len()
-    }
-
-    /// The host address and the size.
-    pub fn as_ptr(&self) -> NonNull<[u8]> {
-        NonNull::slice_from_raw_parts(self.0.bytes.store().region().cast(), self.len())
-    }
-
-    /// The bytes, in the form that any number of threads and processes may access at once.
-    pub fn as_atomics(&self) -> &[AtomicU8] {
-        let atomics = NonNull::slice_from_raw_parts(self.as_ptr().cast(), self.len());
-        // SAFETY: the bytes are committed and initialised, and safe code has no other way to them.
-        unsafe { atomics.as_ref() }
-    }
-
-    /// The address at which a device sees the variable, if one does.
-    pub fn device_address(&self) -> Option<u64> {
-        self.0.bytes.store().device_address(0)
-    }
-
-    /// The variable's descriptor, in which it is at offset 0.
-    ///
-    /// # Errors
-    ///
-    /// As [`SharedStore::export`].
-    ///
-    /// # Safety
-    ///
-    /// Whoever gets the descriptor does not shrink or punch the file, and does not write it while
-    /// Rust code accesses it other than through atomics.
-    pub unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
-        // SAFETY: the store holds only these bytes, for which the caller vouches.
-        unsafe { self.0.bytes.store().export() }?.slice(0..self.len())
-    }
-}
-
-impl<S> Clone for Variable<S> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
-impl<S: SharedStore> fmt::Debug for Variable<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Variable").field("name", &self.name()).field("len", &self.len()).finish()
     }
 }

@@ -47,6 +47,14 @@ pub(crate) fn duplicate(fd: impl AsFd) -> Result<OwnedFd, Error> {
     call("fcntl", || io::fcntl_dupfd_cloexec(&fd, 0))
 }
 
+/// Whether `fd` was opened while at least half of `RLIMIT_NOFILE` was in use. The kernel gives out
+/// the lowest free number, so its own tells.
+#[cfg(feature = "alloc")]
+pub(crate) fn is_scarce(fd: BorrowedFd<'_>) -> bool {
+    let number = rustix::fd::AsRawFd::as_raw_fd(&fd) as u64;
+    getrlimit(Resource::Nofile).current.is_some_and(|limit| number >= limit / 2)
+}
+
 /// The length of a regular file that is open for reading through the page cache.
 #[cfg(feature = "alloc")]
 pub(crate) fn readable_len(fd: BorrowedFd<'_>, operation: &'static str) -> Result<u64, Error> {

@@ -42,7 +42,8 @@ pub(crate) struct Mapping {
     len: usize,
     /// Where in the file the region starts.
     offset: u64,
-    fd: OwnedFd,
+    /// `None` once it is [taken](Self::take_fd).
+    fd: Option<OwnedFd>,
     filesystem: Filesystem,
     /// The errno of a failed write that no caller has been told of, or 0.
     pub(super) untold: AtomicI32,
@@ -118,7 +119,8 @@ impl Mapping {
             // SAFETY: the mapping is ours, and the advice keeps its contents.
             unsafe { memory::advise(addresses.memory, Advice::LinuxDontFork) }?;
         }
-        Ok(Self { addresses, lead, len, offset, fd, filesystem, untold: AtomicI32::new(0) })
+        let (fd, untold) = (Some(fd), AtomicI32::new(0));
+        Ok(Self { addresses, lead, len, offset, fd, filesystem, untold })
     }
 
     /// The bytes that were asked for.
@@ -129,7 +131,13 @@ impl Mapping {
     }
 
     pub(crate) fn fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+        // rustix's stand-in for no descriptor, which every call refuses with `EBADF`.
+        self.fd.as_ref().map_or(rustix::fs::ABS, AsFd::as_fd)
+    }
+
+    /// Takes the descriptor away. The bytes stay mapped, and every call on the file fails.
+    pub(crate) fn take_fd(&mut self) -> Option<OwnedFd> {
+        self.fd.take()
     }
 
     pub(crate) fn filesystem(&self) -> Filesystem {
@@ -143,7 +151,7 @@ impl Mapping {
 
     /// Unmaps the file and keeps it open.
     pub(crate) fn into_fd(self) -> OwnedFd {
-        self.fd
+        self.fd.expect("only a variable's store loses its descriptor, and is never taken apart")
     }
 
     /// A quick [`check_process`](Self::check_process), which makes no system call.

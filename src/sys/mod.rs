@@ -10,6 +10,7 @@ pub(crate) mod file;
 mod filesystem;
 #[cfg(not(all(test, stowage_loom)))]
 pub(crate) mod futex;
+mod held_lock;
 mod libc;
 mod mapping;
 pub(crate) mod memory;
@@ -27,6 +28,7 @@ pub(crate) mod unnamed;
 
 pub(crate) use errno::{call, error, explain, failed_with, is_missing};
 pub(crate) use filesystem::Filesystem;
+pub(crate) use held_lock::HeldLock;
 pub(crate) use mapping::{Mapping, Protection};
 pub(crate) use paged_mapping::PagedMapping;
 pub(crate) use process::Process;

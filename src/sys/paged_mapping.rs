@@ -35,6 +35,11 @@ impl PagedMapping {
         self.mapping
     }
 
+    /// As [`Mapping::take_fd`].
+    pub(crate) fn take_fd(&mut self) -> Option<rustix::fd::OwnedFd> {
+        self.mapping.take_fd()
+    }
+
     /// As [`Mapping::prefer_large_folios`], for whenever no pager says otherwise.
     pub(crate) fn default_to_large_folios(&self) {
         self.large_by_default.store(true, SeqCst);

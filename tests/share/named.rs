@@ -20,22 +20,26 @@ use crate::{common, in_fork, kind};
 
 const JOB: &str = "STOWAGE_TEST_NAMESPACE";
 
-fn unique_job() -> String {
+pub fn unique_job() -> String {
     format!("test-{}-{:x}", std::process::id(), fastrand::u64(..))
 }
 
-fn objects(job: &str) -> Vec<fs::DirEntry> {
+pub fn objects(job: &str) -> Vec<fs::DirEntry> {
     let prefix = format!("stowage.{job}.");
     let entries = fs::read_dir("/dev/shm").unwrap().map(Result::unwrap);
     entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)).collect()
 }
 
-fn allocate(registry: &Registry, job: &Namespace, name: &str) -> Result<Variable, stowage::Error> {
+pub fn allocate(
+    registry: &Registry,
+    job: &Namespace,
+    name: &str,
+) -> Result<Variable, stowage::Error> {
     // SAFETY: the tests access variables only through atomics and descriptors.
     unsafe { registry.get_or_allocate_in(job, name, 100) }
 }
 
-fn first_byte(job: &Namespace, name: &str) -> Result<u8, stowage::Error> {
+pub fn first_byte(job: &Namespace, name: &str) -> Result<u8, stowage::Error> {
     let mut byte = [0];
     // SAFETY: the descriptor is only read from.
     unsafe { job.open(name) }?.read_at(0, &mut byte).map(|()| byte[0])
@@ -198,6 +202,8 @@ fn a_forked_child_does_not_remove_its_parents_names() {
 
 /// The other process: owns `a` and `b` until its input closes.
 fn own_variables() {
+    // The lock must hold though no descriptor does.
+    let _taken = crate::many_variables::make_descriptors_scarce();
     let (job, registry) = (Namespace::new(&env::var(JOB).unwrap()).unwrap(), Registry::new());
     for name in ["a", "b"] {
         allocate(&registry, &job, name).unwrap().as_atomics()[0].store(9, Relaxed);

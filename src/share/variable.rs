@@ -1,0 +1,143 @@
+//! One variable of a registry, and its descriptor.
+//!
+//! A mapping needs no descriptor, and a file with a name can be opened again. So a variable in a
+//! namespace closes its descriptor when they are scarce. While they are not it keeps it, since that
+//! still works after the name is gone or the process has given up its rights.
+#![allow(unsafe_code, reason = "lends shared memory as atomics")]
+
+use alloc::{string::String, sync::Arc};
+use core::{fmt, ptr::NonNull, sync::atomic::AtomicU8};
+
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use spin::Once;
+
+use super::{Namespace, SharedStore, ShmName, Span, export::Private, shm_name::Object};
+use crate::{Error, ErrorKind, backends::Shm, sys::file, tensor::StoreTensor};
+
+/// A handle to a variable of a [`Registry`](super::Registry). Its address stays valid while any
+/// handle lives.
+pub struct Variable<S = Shm>(Arc<Named<S>>);
+
+struct Named<S> {
+    name: String,
+    /// Never dereferenced: the bytes are only lent as atomics and as a raw pointer.
+    bytes: StoreTensor<u8, S>,
+    /// `None` if the store has it.
+    descriptor: Option<Descriptor>,
+}
+
+/// A descriptor that may be closed until its first use.
+struct Descriptor {
+    object: Object,
+    open: Once<OwnedFd>,
+}
+
+impl Descriptor {
+    fn get(&self) -> Result<BorrowedFd<'_>, Error> {
+        let refuse = |kind, cause| Error::new(kind, "export a variable", cause);
+        if !self.object.owner.is_current() {
+            let cause = "the variable belongs to the parent process; open it by its name";
+            return Err(refuse(ErrorKind::Forked, cause));
+        }
+        if let Some(open) = self.open.get() {
+            return Ok(open.as_fd());
+        }
+        let cause = "it has no descriptor open and has lost its name; export it before that";
+        let opened = self.object.open()?.ok_or(refuse(ErrorKind::NotFound, cause))?;
+        Ok(self.open.call_once(|| opened).as_fd())
+    }
+}
+
+#[expect(clippy::len_without_is_empty, reason = "a variable is never empty")]
+impl<S: SharedStore> Variable<S> {
+    pub(super) fn private(name: &str, bytes: StoreTensor<u8, S>) -> Self {
+        Self(Arc::new(Named { name: name.into(), bytes, descriptor: None }))
+    }
+
+    /// # Safety
+    ///
+    /// As [`export`](Self::export), for every process that opens the name.
+    pub(super) unsafe fn published(
+        name: &str,
+        mut bytes: StoreTensor<u8, S>,
+        namespace: &Namespace,
+    ) -> Result<(Self, ShmName), Error> {
+        let Some(fd) = bytes.data.store.take_descriptor(Private(())) else {
+            // SAFETY: the caller's contract is the same.
+            let shm_name = namespace.publish(unsafe { bytes.store().export() }?.as_fd(), name)?;
+            return Ok((Self::private(name, bytes), shm_name));
+        };
+        let shm_name = namespace.publish(fd.as_fd(), name)?;
+        let open = if file::is_scarce(fd.as_fd()) { Once::new() } else { Once::initialized(fd) };
+        let descriptor = Some(Descriptor { object: shm_name.object.clone(), open });
+        Ok((Self(Arc::new(Named { name: name.into(), bytes, descriptor })), shm_name))
+    }
+
+    /// Opens the descriptor while there still is a name. After a failure, `export` says what is wrong.
+    pub(super) fn keep_descriptor(&self) {
+        let _ = self.0.descriptor.as_ref().map(Descriptor::get);
+    }
+
+    /// The name that it was allocated with.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.0.bytes.shape().byte_len()
+    }
+
+    /// The host address and the size.
+    pub fn as_ptr(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.0.bytes.store().region().cast(), self.len())
+    }
+
+    /// The bytes, in the form that any number of threads and processes may access at once.
+    pub fn as_atomics(&self) -> &[AtomicU8] {
+        let atomics = NonNull::slice_from_raw_parts(self.as_ptr().cast(), self.len());
+        // SAFETY: the bytes are committed and initialised, and safe code has no other way to them.
+        unsafe { atomics.as_ref() }
+    }
+
+    /// The address at which a device sees the variable, if one does.
+    pub fn device_address(&self) -> Option<u64> {
+        self.0.bytes.store().device_address(0)
+    }
+
+    /// The variable's descriptor, in which it is at offset 0.
+    ///
+    /// A variable in a namespace that has done without one opens it now, and keeps it from then on.
+    /// To hand on thousands in turn, use [`Namespace::open`], whose span closes its own.
+    ///
+    /// # Errors
+    ///
+    /// As [`SharedStore::export`]. When it has to be opened, [`ErrorKind::DescriptorLimit`], and
+    /// [`ErrorKind::NotFound`] if the registry was cleared or dropped, or someone else has removed the
+    /// name.
+    ///
+    /// # Safety
+    ///
+    /// Whoever gets the descriptor does not shrink or punch the file, and does not write it while
+    /// Rust code accesses it other than through atomics.
+    pub unsafe fn export(&self) -> Result<Span<BorrowedFd<'_>>, Error> {
+        let whole = match &self.0.descriptor {
+            Some(descriptor) => Span::whole(descriptor.get()?, self.len()),
+            // SAFETY: the store holds only these bytes, for which the caller vouches.
+            None => unsafe { self.0.bytes.store().export() },
+        };
+        whole?.slice(0..self.len())
+    }
+}
+
+impl<S> Clone for Variable<S> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<S: SharedStore> fmt::Debug for Variable<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Variable").field("name", &self.name()).field("len", &self.len()).finish()
+    }
+}
