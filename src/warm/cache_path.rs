@@ -97,6 +97,15 @@ impl CachePath {
         }
     }
 
+    /// The status of the regular file that has the cache's name, if one has.
+    pub(super) fn current(&self) -> Result<Option<fs::Stat>, Error> {
+        let is_file = |it: &fs::Stat| FileType::from_raw_mode(it.st_mode) == FileType::RegularFile;
+        match self.stat(&self.name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => Ok(Some(found?).filter(is_file)),
+        }
+    }
+
     /// Removes `name`, and returns whether it was there.
     pub(super) fn unlink(&self, name: &CStr) -> Result<bool, Error> {
         match call("unlinkat", || fs::unlinkat(&self.dir, name, AtFlags::empty())) {

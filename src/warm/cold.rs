@@ -16,6 +16,7 @@ use crate::{Error, tensor::Shape};
 /// Only `open` makes one, so the promise that its caller gave covers the new cache too.
 pub struct Cold {
     cache_path: Arc<CachePath>,
+    mode: Option<u32>,
     fingerprint: Fingerprint,
     reason: Reason,
     index: Index,
@@ -24,10 +25,11 @@ pub struct Cold {
 impl Cold {
     pub(super) fn new(
         cache_path: Arc<CachePath>,
+        mode: Option<u32>,
         fingerprint: Fingerprint,
         reason: Reason,
     ) -> Self {
-        Self { cache_path, fingerprint, reason, index: Index::default() }
+        Self { cache_path, mode, fingerprint, reason, index: Index::default() }
     }
 
     /// Why the cache could not be used.
@@ -68,7 +70,7 @@ impl Cold {
     /// directory, and [`InvalidInput`](crate::ErrorKind::InvalidInput) when the header is over
     /// 16 MiB. The old cache stays as it was.
     pub fn create(self) -> Result<Draft, Error> {
-        Draft::new(self.cache_path, self.fingerprint, self.index)
+        Draft::new(self.cache_path, self.mode, self.fingerprint, self.index)
     }
 }
 

@@ -32,6 +32,7 @@ pub struct Draft {
     file: Writable,
     staged: Staged,
     reader: OwnedFd,
+    mode: Option<u32>,
     fingerprint: Fingerprint,
     index: Index,
     data_start: usize,
@@ -42,6 +43,7 @@ pub struct Draft {
 impl Draft {
     pub(super) fn new(
         cache_path: Arc<CachePath>,
+        mode: Option<u32>,
         fingerprint: Fingerprint,
         index: Index,
     ) -> Result<Self, Error> {
@@ -61,6 +63,7 @@ impl Draft {
             file: Writable { mapping, len },
             staged,
             reader,
+            mode,
             fingerprint,
             index,
             data_start,
@@ -111,7 +114,8 @@ impl Draft {
     }
 
     /// Checksums the tensors, syncs the file, gives it the cache's name in one step, and syncs the
-    /// directory. Readers of the old cache keep it.
+    /// directory. Readers of the old cache keep it. [`Builder::mode`](super::Builder::mode) says who can
+    /// read the new one.
     ///
     /// It returns this cache, even if another process has replaced it by then.
     ///
@@ -129,7 +133,7 @@ impl Draft {
             return Err(Error::invalid_input(OPERATION, cause));
         }
         let len = self.seal()?;
-        let Self { file, staged, reader, fingerprint, .. } = self;
+        let Self { file, staged, reader, mode, fingerprint, .. } = self;
         // Unmapping first spares write-back from protecting the pages one by one.
         drop(file);
 
@@ -142,7 +146,7 @@ impl Draft {
         let cache =
             unsafe { WarmCache::load(cache_path, reader, &ends, &fingerprint, Verify::Never) }?;
         let cache = cache.map_err(|_| unreadable)?;
-        staged.publish(None)?;
+        staged.publish(mode, None)?;
         Ok(cache)
     }
 

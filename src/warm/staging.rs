@@ -17,7 +17,10 @@ use rustix::{
 };
 use twox_hash::XxHash3_64;
 
-use super::cache_path::{CachePath, sync};
+use super::{
+    cache_path::{CachePath, sync},
+    permissions,
+};
 use crate::{
     Error, ErrorKind,
     sys::{
@@ -79,8 +82,14 @@ impl Staged {
 
     /// Syncs the file, gives it the cache's name in one step, and syncs the directory.
     ///
-    /// With `only_over`, it does so only while that file has the name.
-    pub(super) fn publish(mut self, only_over: Option<&OwnedFd>) -> Result<(), Error> {
+    /// The file gets `mode`, or else that of the file which it replaces. With `only_over`, it gets the
+    /// name only while that file has it.
+    pub(super) fn publish(
+        mut self,
+        mode: Option<u32>,
+        only_over: Option<&OwnedFd>,
+    ) -> Result<(), Error> {
+        permissions::set(&self.file, mode, self.cache_path.current()?.as_ref())?;
         sync(&self.file)?;
         let cache_path = self.cache_path.clone();
         let (dir, name) = (&cache_path.dir, &*cache_path.name);
@@ -139,8 +148,14 @@ impl Drop for Staged {
 /// Removes what dead writers have left in the slots. A reader may lack the permission, which is fine.
 pub(super) fn sweep(cache_path: &CachePath) {
     for slot in slots(cache_path) {
-        // NFS locks only files that are open for writing.
-        if let Ok(Some(file)) = cache_path.open(&slot, OFlags::RDWR)
+        // NFS locks only files that are open for writing, but a cache's mode may forbid that.
+        let opened = match cache_path.open(&slot, OFlags::RDWR) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                cache_path.open(&slot, OFlags::RDONLY)
+            }
+            opened => opened,
+        };
+        if let Ok(Some(file)) = opened
             && lock(&file).is_ok()
             && cache_path.names(&slot, file.as_fd()) == Ok(true)
         {

@@ -6,7 +6,9 @@ use core::fmt;
 
 use rustix::fd::{AsFd, OwnedFd};
 
-use super::{Cold, WarmCache, cache_path::CachePath, format::Ends, index::Fingerprint, staging};
+use super::{
+    Cold, WarmCache, cache_path::CachePath, format::Ends, index::Fingerprint, permissions, staging,
+};
 use crate::{Error, ErrorKind, backends::AsPath, sys::file};
 
 /// What opening a cache found. There are only these two cases, so a `match` needs no other arm.
@@ -78,12 +80,13 @@ pub enum Verify {
 #[must_use]
 pub struct Builder {
     verify: Verify,
+    mode: Option<u32>,
 }
 
 impl Builder {
     /// The default options.
     pub const fn new() -> Self {
-        Self { verify: Verify::FirstUse }
+        Self { verify: Verify::FirstUse, mode: None }
     }
 
     /// Sets when the tensors' checksums are checked. The default is [`Verify::FirstUse`].
@@ -92,11 +95,24 @@ impl Builder {
         self
     }
 
+    /// Sets the file mode of a cache that is built, such as `0o644`, whatever the umask. A warm start
+    /// changes nothing.
+    ///
+    /// By default a new cache gets the mode of the one that it replaces, or `0o600` if there is none.
+    /// Either way it gets the old one's owner and group, as far as the process may give them.
+    ///
+    /// Whoever can write the file is bound by the promise of [`WarmCache::open`].
+    pub const fn mode(mut self, mode: u32) -> Self {
+        self.mode = Some(mode);
+        self
+    }
+
     /// As [`WarmCache::open`], with these options.
     ///
     /// # Errors
     ///
-    /// As [`WarmCache::open`].
+    /// As [`WarmCache::open`], and [`ErrorKind::InvalidInput`] for a [mode](Self::mode) that is over
+    /// `0o777` or does not let the owner read.
     ///
     /// # Safety
     ///
@@ -107,6 +123,7 @@ impl Builder {
         fingerprint: impl AsRef<[u8]>,
     ) -> Result<Start, Error> {
         check_byte_order()?;
+        self.mode.map(permissions::check).transpose()?;
         let fingerprint = Fingerprint::new(fingerprint.as_ref())?;
         let cache_path = Arc::new(CachePath::new(&path)?);
         staging::sweep(&cache_path);
@@ -119,7 +136,7 @@ impl Builder {
         };
         Ok(match loaded {
             Ok(cache) => Start::Warm(cache),
-            Err(reason) => Start::Cold(Cold::new(cache_path, fingerprint, reason)),
+            Err(reason) => Start::Cold(Cold::new(cache_path, self.mode, fingerprint, reason)),
         })
     }
 

@@ -250,7 +250,7 @@ impl WarmCache {
         let replace = || {
             let (staged, _) = Staged::new(cache_path.clone())?;
             file::write_all_at(staged.writer()?.as_fd(), 0, &end_mark(END_LEN as u64))?;
-            staged.publish(Some(&self.identity))
+            staged.publish(None, Some(&self.identity))
         };
         // A full disk has no room even for that.
         if has_name()? && replace().is_err() && has_name()? {

@@ -10,6 +10,7 @@ mod format;
 mod kills;
 mod limits;
 mod paths;
+mod permissions;
 mod sample;
 mod sharing;
 
