@@ -69,7 +69,9 @@ fn touch<T: Element>(description: &Description) {
     view.copy_in(&ones).unwrap();
     assert_eq!(view.rows_mut().map(|row| row.len()).sum::<usize>(), shape.len());
 
+    let len = view.as_bytes().len();
+    assert!(len <= shape.byte_len());
     let changed = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == 1).count();
     assert_eq!(changed(&shared.0), size_of_val(&ones[..]));
-    assert_eq!(changed(&shared.0[start..][..shape.byte_len()]), size_of_val(&ones[..]));
+    assert_eq!(changed(&shared.0[start..][..len]), size_of_val(&ones[..]));
 }

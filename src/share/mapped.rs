@@ -81,11 +81,12 @@ impl Mapped {
     ///
     /// # Safety
     ///
-    /// Nothing writes the tensor's bytes while the view lives.
+    /// Nothing writes the tensor's bytes while the view lives. They include its padding, which for a
+    /// crop can reach into the next tensor. So view the frame, and find the crop in that view.
     pub unsafe fn view<T: Element>(&self, description: &Description) -> Result<View<'_, T>, Error> {
         let elements = self.locate(description, Access::READ)?;
         // SAFETY: the elements are mapped, aligned and plain data, and the caller keeps them still.
-        View::new(*description.shape(), unsafe { elements.as_ref() })
+        Ok(description.over(unsafe { elements.as_ref() }))
     }
 
     /// Views a tensor for writing.
@@ -105,7 +106,7 @@ impl Mapped {
     ) -> Result<ViewMut<'_, T>, Error> {
         let mut elements = self.locate(description, Access::WRITE)?;
         // SAFETY: as in `view`; they are writable too, and the caller has them alone.
-        ViewMut::new(*description.shape(), unsafe { elements.as_mut() })
+        Ok(description.over(unsafe { elements.as_mut() }))
     }
 
     fn locate<T: Element>(

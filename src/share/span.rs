@@ -140,11 +140,12 @@ impl<F: AsFd> Span<F> {
         Ok(Self { offset: self.offset + range.start as u64, len: range.len(), ..self })
     }
 
-    /// The bytes of a tensor in this span. `description` need not be trusted.
+    /// The bytes of a tensor in this span. `description` need not be trusted. They end at its last
+    /// element if the padding after that is not inside the span.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidData`] when the tensor is not inside it.
+    /// [`ErrorKind::InvalidData`] when an element is not inside it.
     pub fn locate(&self, description: &Description) -> Result<Span<BorrowedFd<'_>>, Error> {
         self.borrowed().slice(description.range(self.len)?)
     }

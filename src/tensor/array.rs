@@ -6,7 +6,7 @@ use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn, ShapeBuilder, StrideShape};
 
 use super::{Element, Shape, TensorBase};
 
-const CONSISTENT: &str = "a shape's strides do not overlap, and its data has its size";
+const CONSISTENT: &str = "a shape's strides do not overlap, and its data has every element";
 
 impl<T: Element, D: Deref<Target = [T]>> TensorBase<D> {
     /// Views the elements as an `ndarray` 0.17 array, whose strides step over the padding.

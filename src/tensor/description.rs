@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::{
-    Element, Shape, View, ViewMut,
+    Element, Shape, TensorBase, View, ViewMut,
     wire::{self, Message},
 };
 use crate::{Error, ErrorKind};
@@ -22,6 +22,21 @@ const OPERATION: &str = "locate a tensor";
 /// let received = Description::decode(&message)?;
 /// assert_eq!(received.view::<u8>(&[0, 0, 1, 2, 3, 4])?.get(&[1, 0]), Some(&3));
 /// assert!(received.view::<u8>(&[0; 5]).is_err());
+/// # Ok::<(), stowage::Error>(())
+/// ```
+///
+/// A crop is an offset into a plane, with the plane's row pitch. Only its elements have to be inside
+/// the bytes. If its last padding is not, the view ends at its last element, and is shorter than
+/// [`Shape::byte_len`].
+///
+/// ```
+/// use stowage::tensor::{Description, Dtype, Shape};
+///
+/// let plane = [1_u8, 2, 3, 4, 5, 6, 7, 8, 9];
+/// let corner = Description::new(4, Shape::new(Dtype::U8, &[2, 2])?.with_pitches(&[6, 3])?)?;
+/// let view = corner.view::<u8>(&plane)?;
+/// assert!(view.rows().eq([[5, 6], [8, 9]]));
+/// assert_eq!(view.as_slice(), [5, 6, 7, 8, 9]);
 /// # Ok::<(), stowage::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,11 +99,11 @@ impl Description {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidData`] when it lies outside them or its element type is not `T`, and
+    /// [`ErrorKind::InvalidData`] when an element lies outside them or its type is not `T`, and
     /// [`ErrorKind::Misaligned`] when its address does not suit that type.
     pub fn view<'a, T: Element>(&self, bytes: &'a [u8]) -> Result<View<'a, T>, Error> {
         let range = self.locate::<T>(bytes.as_ptr().addr(), bytes.len())?;
-        View::new(self.shape, bytemuck::cast_slice(&bytes[range]))
+        Ok(self.over(bytemuck::cast_slice(&bytes[range])))
     }
 
     /// Finds the tensor in `bytes`, for writing.
@@ -98,16 +113,21 @@ impl Description {
     /// As [`view`](Self::view).
     pub fn view_mut<'a, T: Element>(&self, bytes: &'a mut [u8]) -> Result<ViewMut<'a, T>, Error> {
         let range = self.locate::<T>(bytes.as_ptr().addr(), bytes.len())?;
-        ViewMut::new(self.shape, bytemuck::cast_slice_mut(&mut bytes[range]))
+        Ok(self.over(bytemuck::cast_slice_mut(&mut bytes[range])))
     }
 
-    /// The tensor's bytes among `len` of them.
+    /// Puts the shape on the elements that [`locate`](Self::locate) has found.
+    pub(crate) fn over<D>(&self, elements: D) -> TensorBase<D> {
+        TensorBase { shape: self.shape, data: elements }
+    }
+
+    /// The tensor's bytes among `len` of them: with its last padding if that fits, and else without.
     pub(crate) fn range(&self, len: usize) -> Result<Range<usize>, Error> {
-        if self.end() > len as u64 {
-            let cause = "the description reaches past the end of the shared bytes";
-            return Err(Error::new(ErrorKind::InvalidData, OPERATION, cause));
-        }
-        Ok(self.offset as usize..self.end() as usize)
+        let ends = [self.end(), self.offset + self.shape.reach() as u64];
+        let cause = "the description reaches past the end of the shared bytes";
+        let end = ends.into_iter().find(|&end| end <= len as u64);
+        let end = end.ok_or(Error::new(ErrorKind::InvalidData, OPERATION, cause))?;
+        Ok(self.offset as usize..end as usize)
     }
 
     /// The same, checked to hold aligned `T` when the bytes start at `address`.

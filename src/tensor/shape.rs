@@ -165,6 +165,18 @@ impl Shape {
         self.pitch_count() == 0 || self.byte_len() == self.len() * self.element_size()
     }
 
+    /// The bytes up to the end of the last element, without the padding that follows it.
+    pub(super) fn reach(&self) -> usize {
+        if self.is_empty() {
+            return 0;
+        }
+        if self.is_dense() {
+            return self.byte_len();
+        }
+        let steps = self.dims().iter().enumerate().map(|(axis, dim)| (dim - 1) * self.stride(axis));
+        (steps.sum::<usize>() + 1) * self.element_size()
+    }
+
     /// The alignment that the tensor's start needs, for its elements and for its aligned pitches.
     pub(crate) fn start_align(&self) -> usize {
         self.aligns.iter().fold(self.dtype.align(), |align, log| align.max(1 << log))

@@ -1,6 +1,7 @@
 //! Elements with a shape, whoever owns them.
 //!
 //! The shape's type is the elements' type and its size is theirs, which every constructor checks.
+//! Only the view of a description may be shorter, by the padding after its last element.
 
 use core::{
     fmt, mem,
@@ -97,7 +98,8 @@ impl<T: Element, D: Deref<Target = [T]>> TensorBase<D> {
         Ok(Self { shape, data })
     }
 
-    /// The elements as they lie in memory, padding included.
+    /// The elements as they lie in memory, padding included. The view of a
+    /// [crop](super::Description) may lack the padding after its last element.
     pub fn as_slice(&self) -> &[T] {
         &self.data
     }

@@ -16,7 +16,7 @@ use stowage::{
     Arena, BackingStore, Buffer, Capabilities, ErrorKind,
     backends::{Shm, Swap, TmpFile},
     share::{Access, Block, Channel, Loan, Mapped, Namespace, SharedStore, Span},
-    tensor::{Dtype, Shape, StoreTensor, Tensor},
+    tensor::{Description, Dtype, Shape, StoreTensor, Tensor},
 };
 
 use crate::{
@@ -142,6 +142,24 @@ fn ranges_outside_the_file_or_the_span_are_refused() {
         let mapped = Mapped::new(&span).unwrap();
         assert_eq!(kind(mapped.view::<u32>(&describe(0, Dtype::U32, &[1]))), ErrorKind::Misaligned);
         assert_eq!(kind(mapped.view::<u8>(&describe(0, Dtype::U8, &[21]))), ErrorKind::InvalidData);
+    }
+}
+
+#[test]
+fn a_crop_that_ends_with_the_file_is_copied_and_mapped() {
+    let (camera, bytes) = counting_file(100);
+    let plane = Span::new(&camera, 0, 100).unwrap();
+    let shape = Shape::new(Dtype::U8, &[2, 3]).unwrap().with_pitches(&[20, 10]).unwrap();
+    let [corner, outside] = [87, 88].map(|offset| Description::new(offset, shape).unwrap());
+    let part = plane.locate(&corner).unwrap();
+    assert_eq!((part.offset(), part.len()), (87, 13));
+    assert_eq!(kind(plane.locate(&outside)), ErrorKind::InvalidData);
+    // SAFETY: nothing else has the file, and the views do not overlap in time.
+    unsafe {
+        let mapped = Mapped::new(&plane).unwrap();
+        assert!(mapped.view::<u8>(&corner).unwrap().rows().eq([&bytes[87..90], &bytes[97..]]));
+        assert_eq!(mapped.view_mut::<u8>(&corner).unwrap().as_slice(), &bytes[87..]);
+        assert_eq!(kind(mapped.view::<u8>(&outside)), ErrorKind::InvalidData);
     }
 }
 

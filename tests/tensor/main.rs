@@ -1,5 +1,6 @@
 //! Shapes, tensors and the wire encoding.
 
+mod crops;
 mod shapes;
 mod tensors;
 mod wire;
