@@ -1,15 +1,22 @@
-//! Sends camera frames through two worker processes, and checks the results.
+//! Lends NV12 camera frames from a fixed pool to two worker processes, kills the first of them 100
+//! times, and checks that every result is right and that nothing grows.
 //!
 //! ```text
 //! cargo run --release --example pipeline
 //! ```
 //!
-//! One worker maps the arena and turns each frame grey. The other counts the grey levels with
-//! `read` and `write` at the file position, as Axis larod does. The grey image is the first one's
-//! output and the second one's input, and this process owns it throughout.
+//! The consumer maps the arena, and turns a corner of each frame into an RGB picture. The service
+//! counts that picture's levels with `read` and `write` at the file position, as Axis larod does. The
+//! picture is the first one's output and the second one's input, and this process owns it throughout.
 
 #[cfg(target_os = "linux")]
 mod camera;
+#[cfg(target_os = "linux")]
+mod nv12;
+#[cfg(target_os = "linux")]
+mod pool;
+#[cfg(target_os = "linux")]
+mod process;
 #[cfg(target_os = "linux")]
 mod workers;
 
@@ -19,13 +26,13 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
         None => camera::run(),
-        Some(workers::GREY) => workers::grey(),
-        Some(workers::HISTOGRAM) => workers::histogram(),
+        Some(workers::CONSUMER) => workers::consumer(),
+        Some(workers::SERVICE) => workers::service(),
         Some(_) => Err("the example takes no arguments".into()),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
 fn main() -> Result<()> {
-    Err("sharing tensors needs Linux".into())
+    Err("the example needs Linux".into())
 }

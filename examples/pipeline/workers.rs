@@ -11,20 +11,14 @@ use stowage::{
     tensor::{Description, View},
 };
 
-use crate::Result;
+use crate::{Result, nv12};
 
-pub const GREY: &str = "--grey-worker";
-pub const HISTOGRAM: &str = "--histogram-worker";
+pub const CONSUMER: &str = "--consumer";
+pub const SERVICE: &str = "--service";
 pub const LEVELS: usize = 256;
 
-/// The brightness of a red, green and blue pixel, by the weights of BT.601.
-pub fn luma(pixel: &[u8]) -> u8 {
-    let [red, green, blue] = [pixel[0], pixel[1], pixel[2]].map(u16::from);
-    ((77 * red + 150 * green + 29 * blue) >> 8) as u8
-}
-
 /// Maps the store once, and then works on its tensors in place.
-pub fn grey() -> Result<()> {
+pub fn consumer() -> Result<()> {
     let mut channel = Channel::new(stdin());
     let span = channel.receive_span()?;
     if span.can_shrink() {
@@ -34,21 +28,16 @@ pub fn grey() -> Result<()> {
     let store = unsafe { Mapped::new(&span) }?;
     while let Some(input) = next_job(&mut channel)? {
         let output = channel.receive()?;
-        let &[height, width, 3] = input.shape().dims() else {
-            return Err("the input is not a colour image".into());
-        };
-        if output.shape().dims() != [height, width]
-            || !input.shape().is_dense()
+        if *input.shape() != nv12::frame_shape()?
+            || *output.shape() != nv12::picture_shape()?
             || input.overlaps(&output)
         {
-            return Err("the output does not suit the input".into());
+            return Err("the job is not a frame and a picture".into());
         }
         // SAFETY: they do not overlap, and their owner writes neither until it has the answer.
-        let (frame, mut grey) = unsafe { (store.view(&input)?, store.view_mut::<u8>(&output)?) };
-        for (row, line) in grey.rows_mut().zip(frame.as_slice().chunks(3 * width.max(1))) {
-            row.iter_mut()
-                .zip(line.chunks_exact(3))
-                .for_each(|(level, pixel)| *level = luma(pixel));
+        let (frame, mut picture) = unsafe { (store.view(&input)?, store.view_mut(&output)?) };
+        for (pixel, rgb) in picture.rows_mut().zip(nv12::corner(&frame)?) {
+            pixel.copy_from_slice(&rgb);
         }
         channel.send(&output)?;
     }
@@ -56,20 +45,25 @@ pub fn grey() -> Result<()> {
 }
 
 /// Maps nothing. It reads and writes wherever the descriptors stand, and leaves them advanced.
-pub fn histogram() -> Result<()> {
+pub fn service() -> Result<()> {
     let mut channel = Channel::new(stdin());
-    let (input, output) = (channel.receive_span()?, channel.receive_span()?);
-    let mut bytes = vec![0_u8; input.len()];
-    let (mut input, mut output) = (File::from(input.into_fd()), File::from(output.into_fd()));
+    let mut output = File::from(channel.receive_span()?.into_fd());
     while let Some(job) = next_job(&mut channel)? {
-        input.read_exact(&mut bytes)?;
-        let mut counts = [0_u32; LEVELS];
-        let grey = View::new(*job.shape(), &bytes)?;
-        grey.rows().flatten().for_each(|&level| counts[usize::from(level)] += 1);
+        let input = channel.receive_span()?;
+        let mut bytes = vec![0_u8; input.len()];
+        File::from(input.into_fd()).read_exact(&mut bytes)?;
+        let counts = histogram(&View::new(*job.shape(), &bytes)?);
         output.write_all(counts.map(u32::to_ne_bytes).as_flattened())?;
         channel.send(&job)?;
     }
     Ok(())
+}
+
+/// How often each level occurs in `picture`.
+pub fn histogram(picture: &View<'_, u8>) -> [u32; LEVELS] {
+    let mut counts = [0; LEVELS];
+    picture.rows().flatten().for_each(|&level| counts[usize::from(level)] += 1);
+    counts
 }
 
 /// The next description, or `None` once the camera has hung up.

@@ -26,6 +26,9 @@ use crate::{
 /// tensor that owns its store is dropped as usual. A [`Bump`](crate::Bump) takes all its blocks back
 /// when it is reset, so the peer must be done by then.
 ///
+/// So when a peer dies, wait for its process and reclaim its loans. Dropping them leaks their blocks,
+/// and over a `Handle` the whole arena, which the block keeps alive. The example `pipeline` shows how.
+///
 /// ```
 /// use stowage::{Arena, backends::Shm, share::Loan, tensor::Tensor};
 ///

@@ -263,6 +263,19 @@ fn a_block_whose_loan_is_dropped_or_leaked_is_never_handed_out_again() {
 }
 
 #[test]
+fn a_loan_over_a_handle_gives_the_arena_up_only_if_it_is_reclaimed() {
+    common::alone(|| {
+        let before = common::descriptors().len();
+        let lend =
+            || Loan::new(Buffer::<u8, _>::zeroed_in(4, shm_arena(MIB).into_handle()).unwrap());
+        drop(lend().reclaim());
+        assert_eq!(common::descriptors().len(), before);
+        drop(lend());
+        assert_eq!(common::descriptors().len(), before + 1);
+    });
+}
+
+#[test]
 fn a_dropped_loan_closes_the_store_that_its_tensor_owns() {
     common::alone(|| {
         let before = common::descriptors();
