@@ -20,7 +20,7 @@ const TOO_LARGE: Error = Error::invalid_input(OPERATION, "the size is over isize
 ///
 /// Pitch `i` is the number of bytes that all of dimension `i` takes, padding included. So the first
 /// pitch is the size of the tensor, the last is that of a row, and a step along dimension `i` is
-/// pitch `i + 1`. Axis larod counts pitches in the same way.
+/// pitch `i + 1`. Axis larod counts pitches in the same way, except for NV12.
 ///
 /// ```
 /// use stowage::tensor::{Dtype, Shape};

@@ -18,6 +18,16 @@ fn row_alignment_gives_the_pitches_that_larod_expects() {
 }
 
 #[test]
+fn an_nv12_frame_is_rows_of_both_planes_and_not_larods_three_planes() {
+    let (height, width, pitch) = (1080, 1920, 2048);
+    let theirs = [3 * height * pitch / 2, height * pitch, pitch];
+    let planes = Shape::new(Dtype::U8, &[3, height, width]).unwrap();
+    assert_eq!(kind(planes.with_pitches(&theirs)), InvalidInput);
+    let rows = Shape::new(Dtype::U8, &[3 * height / 2, width]).unwrap();
+    assert_eq!(rows.with_pitches(&[theirs[0], pitch]), rows.with_row_align(256));
+}
+
+#[test]
 fn alignments_of_several_axes_add_up() {
     let image = Shape::new(Dtype::U8, &[5, 10, 3]).unwrap();
     let padded = image.with_pitch_align(1, 16).unwrap();
