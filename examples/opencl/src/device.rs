@@ -8,8 +8,9 @@ use opencl3::{
     device::{self, CL_DEVICE_SVM_FINE_GRAIN_BUFFER, CL_DEVICE_TYPE_ALL},
     kernel::{ExecuteKernel, Kernel},
     memory::{
-        Buffer, CL_FLOAT, CL_MEM_OBJECT_IMAGE2D, CL_MEM_READ_ONLY, CL_MEM_USE_HOST_PTR,
-        CL_MEM_WRITE_ONLY, CL_RGBA, ClMem, Image, cl_image_desc, cl_image_format,
+        Buffer, CL_FLOAT, CL_MEM_HOST_NO_ACCESS, CL_MEM_OBJECT_IMAGE2D, CL_MEM_READ_ONLY,
+        CL_MEM_USE_HOST_PTR, CL_MEM_WRITE_ONLY, CL_RGBA, ClMem, Image, cl_image_desc,
+        cl_image_format,
     },
     program::Program,
     types::{CL_BLOCKING, cl_mem, cl_mem_flags},
@@ -20,8 +21,9 @@ use crate::Result;
 
 pub const KERNELS: &str = include_str!("kernels.cl");
 
-/// Kernels read the host's bytes where they are, if the device can.
-const IN_PLACE: cl_mem_flags = CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR;
+/// Kernels read the host's bytes where they are, if the device can. The cache is mapped read-only, and
+/// Intel's driver falls back to a copy of such bytes only if it is told that the host will not write.
+const IN_PLACE: cl_mem_flags = CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR | CL_MEM_HOST_NO_ACCESS;
 
 pub struct Device {
     /// With the driver's version.
