@@ -60,3 +60,12 @@ need_packages() {
 conda_install() {
     MAMBA_ROOT_PREFIX=$RIGS/mamba micromamba create -q -y -c conda-forge -p "$@" >&2
 }
+
+# download_model_file REPOSITORY FILE TARGET
+# TARGET appears only when it is whole. A server that stalls for 30 seconds fails the attempt.
+download_model_file() {
+    need_packages curl
+    curl -fsSL --retry 3 --connect-timeout 30 --speed-limit 1 --speed-time 30 --create-dirs \
+        -o "$3.part" "${HF_ENDPOINT:-https://huggingface.co}/$1/resolve/main/$2"
+    mv "$3.part" "$3"
+}
