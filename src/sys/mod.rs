@@ -1,6 +1,7 @@
 //! What the crate asks of Linux: files, mappings, advice, paths, fork and futexes.
 //!
-//! Only `libc` and `pthread` need `std` or libc, and nothing needs a global allocator.
+//! Only `pthread` needs `std` or libc, and nothing needs a global allocator. `libc` and `futex` use
+//! that library where it is there.
 
 pub(crate) mod dma;
 pub(crate) mod dump;
