@@ -4,7 +4,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 
 use super::file_store::{FileStore, impl_store};
 use crate::{
-    Error,
+    Error, ErrorKind,
     sys::{Residency, call, file, path::with_c_str},
 };
 
@@ -53,7 +53,11 @@ impl Shm {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let fd =
             with_c_str(label, CREATE, |label| call(CREATE, || fs::memfd_create(label, flags)))?;
-        call("fchmod", || fs::fchmod(&fd, file::OWNER_ONLY))?;
+        match call("fchmod", || fs::fchmod(&fd, file::OWNER_ONLY)) {
+            // The mode only keeps others from opening the file anew, which Android's policy forbids too.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+            changed => changed?,
+        }
         call("fcntl", || fs::fcntl_add_seals(&fd, SealFlags::SHRINK))?;
         Ok(Self { file: FileStore::new(fd, capacity)? })
     }

@@ -2,8 +2,8 @@
 
 use super::file_store::{FileStore, impl_store};
 use crate::{
-    Error,
-    sys::{Filesystem, Residency, path::AsPath, unnamed},
+    Error, ErrorKind,
+    sys::{Filesystem, Residency, explain, path::AsPath, unnamed},
 };
 
 /// A store in a file without a name, for services that take a descriptor.
@@ -26,7 +26,7 @@ pub struct TmpFile {
 
 impl TmpFile {
     /// Makes a sparse file of `capacity` bytes in `$TMPDIR`, or in `/tmp` if that is not set or
-    /// there is no `std`.
+    /// there is no `std`. An Android app has no `/tmp`.
     ///
     /// # Errors
     ///
@@ -36,7 +36,11 @@ impl TmpFile {
         if let Some(dir) = std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty()) {
             return Self::new_in(dir, capacity);
         }
-        Self::new_in("/tmp", capacity)
+        let cause = "/tmp is missing or forbidden, as on Android; name a directory, or set TMPDIR";
+        let fd = unnamed::create("/tmp")
+            .map_err(explain(ErrorKind::NotFound, cause))
+            .map_err(explain(ErrorKind::PermissionDenied, cause))?;
+        Ok(Self { file: FileStore::new(fd, capacity)? })
     }
 
     /// Makes a sparse file of `capacity` bytes in `dir`.

@@ -61,7 +61,7 @@ impl Namespace {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] unless it is 1 to 128 ASCII letters, digits, `-` or `_`, and when
-    /// `/dev/shm` cannot be read.
+    /// `/dev/shm` cannot be read. Android has none, which is [`ErrorKind::NotFound`].
     pub fn new(namespace: &str) -> Result<Self, Error> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         if !(1..=128).contains(&namespace.len()) || !namespace.bytes().all(allowed) {
@@ -133,6 +133,11 @@ impl Namespace {
             match short_path::link(file, CWD, path.as_str().as_bytes()) {
                 Ok(()) => return Ok(ShmName::new(object, lock)),
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && reclaim(&path)? => {}
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    let cause = "a name is a hard link, which a security policy or the permissions \
+                                 forbid; send the span over a Channel instead";
+                    return Err(explain(ErrorKind::PermissionDenied, cause)(error));
+                }
                 Err(error) => {
                     let cause = "a live process or another user has this name; open it instead";
                     return Err(explain(ErrorKind::AlreadyExists, cause)(error));
@@ -172,7 +177,9 @@ impl Namespace {
 }
 
 fn explain_directory(error: Error) -> Error {
-    explain(ErrorKind::NotFound, "there is no /dev/shm; mount a tmpfs there")(error)
+    let cause = "names need /dev/shm, which is missing or forbidden, as on Android; \
+                 send spans over a Channel instead, or mount a tmpfs there";
+    explain(ErrorKind::PermissionDenied, cause)(explain(ErrorKind::NotFound, cause)(error))
 }
 
 /// Unlinks the object at `path` if it is this user's and its owner is dead. Says if it is gone.

@@ -11,7 +11,7 @@ use rustix::{
 
 use crate::{
     Error, ErrorKind,
-    sys::{Filesystem, call, file, short_path},
+    sys::{Filesystem, call, explain, file, short_path},
     tensor::Description,
 };
 
@@ -181,7 +181,8 @@ impl<F: AsFd> Span<F> {
     /// # Errors
     ///
     /// [`ErrorKind::Unsupported`] without [`Access::FILE`], [`ErrorKind::NotFound`] when `/proc` is
-    /// not mounted, and [`ErrorKind::PermissionDenied`] when this user may not open the file.
+    /// not mounted, and [`ErrorKind::PermissionDenied`] when this user may not open the file, or a
+    /// security policy forbids it, as Android's does for a `Shm`.
     pub fn reopen(&self) -> Result<Span, Error> {
         self.require(Access::FILE, "reopen a span")?;
         let mode = match (self.access.contains(Access::READ), self.access.contains(Access::WRITE)) {
@@ -189,7 +190,10 @@ impl<F: AsFd> Span<F> {
             (false, true) => OFlags::WRONLY,
             (_, false) => OFlags::RDONLY,
         };
-        let span = self.with_fd(short_path::reopen(self.as_fd(), mode)?);
+        let cause = "the file's mode or a security policy forbids opening it anew, as Android's \
+                     does for a Shm; use a TmpFile, or read and write at offsets";
+        let fd = short_path::reopen(self.as_fd(), mode);
+        let span = self.with_fd(fd.map_err(explain(ErrorKind::PermissionDenied, cause))?);
         span.rewind()?;
         Ok(span)
     }

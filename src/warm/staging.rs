@@ -2,7 +2,7 @@
 //!
 //! It has no name, so the kernel reclaims it if the process dies. Linux cannot link a file over
 //! another, so to replace a cache it takes one of a few *slots*, hidden names beside the cache, and is
-//! renamed from there. Without `O_TMPFILE` or `/proc` it has a slot from the start.
+//! renamed from there. Without `O_TMPFILE`, `/proc` or hard links it has a slot from the start.
 //!
 //! Only the holder of a file's `flock` takes that file off a slot. The writer holds it, so a file
 //! whose lock is free was left by a process that died, and [`sweep`] removes it.
@@ -56,9 +56,10 @@ impl Staged {
             lock_new(&file)?;
             // Giving it a name will need `/proc`, as this does.
             match short_path::reopen(file.as_fd(), OFlags::RDONLY) {
-                Ok(reader) => {
+                Ok(reader) if may_link(&cache_path)? => {
                     return Ok((Self { cache_path, dir, file, slot: None, owner }, reader));
                 }
+                Ok(_) => {}
                 Err(error) if sys::failed_with(&error, &[Errno::NOENT, Errno::ACCESS]) => {}
                 Err(error) => return Err(error),
             }
@@ -143,6 +144,18 @@ impl Drop for Staged {
             let _ = self.cache_path.unlink(slot);
         }
     }
+}
+
+/// Whether hard links are allowed in the cache's directory, as they are not for an Android app.
+///
+/// Finding out at the commit would lose the whole build. So this links a file that can never have a
+/// name, which leaves nothing behind: the kernel asks the security policy first, and only then fails.
+fn may_link(cache_path: &CachePath) -> Result<bool, Error> {
+    let dir = cache_path.dir.as_fd();
+    let Some(probe) = unnamed::open(Directory::Open(dir), Naming::Never)? else { return Ok(false) };
+    let refusals = [Errno::ACCESS, Errno::PERM, Errno::NOSYS, Errno::OPNOTSUPP];
+    let linked = short_path::link(probe.as_fd(), dir, b".stowage-probe");
+    Ok(!linked.is_err_and(|error| sys::failed_with(&error, &refusals)))
 }
 
 /// Removes what dead writers have left in the slots. A reader may lack the permission, which is fine.

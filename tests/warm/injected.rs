@@ -26,6 +26,7 @@ const UNNAMED_FILES: Lack = |call| {
 };
 /// Only the path in `/proc` is opened without a directory.
 const PROC: Lack = |call| (call.number == libc::SYS_open).then_some(libc::ENOENT);
+const LINKS: Lack = |call| (call.number == SYS_linkat).then_some(libc::EACCES);
 const ALL_BUT_RENAME: Lack = |call| match call.number {
     SYS_flock => Some(libc::ENOLCK),
     SYS_renameat2 => Some(libc::EINVAL),
@@ -75,7 +76,7 @@ fn data_is_synced_then_named_and_then_the_directory_is_synced() {
 
 #[test]
 fn a_kill_at_any_system_call_leaves_a_whole_cache_and_no_litter() {
-    let lacks = [NOTHING, UNNAMED_FILES];
+    let lacks = [NOTHING, UNNAMED_FILES, LINKS];
     if common::is_rerun() {
         let number = |name| env::var(name).unwrap().parse::<usize>().unwrap();
         let (lack, mut left) = (lacks[number("LACK")], number("CALL"));
@@ -92,7 +93,7 @@ fn a_kill_at_any_system_call_leaves_a_whole_cache_and_no_litter() {
         return drop(inject(rule, || filled(cold, NEW)?.commit()).0.unwrap());
     }
     let (dir, path, old) = place_with_cache();
-    for (lack, before) in [(0, None), (0, Some(OLD)), (1, Some(OLD))] {
+    for (lack, before) in [(0, None), (0, Some(OLD)), (1, Some(OLD)), (2, Some(OLD))] {
         let (mut outcomes, mut left_a_slot) = (Vec::new(), false);
         for call in 0.. {
             reset(&path, before.map(|_| &old[..]));
@@ -167,6 +168,22 @@ fn it_works_without_unnamed_files_proc_links_or_locks() {
             assert_eq!(listing(&dir), ["cache"]);
             assert_eq!(survivor(&path), Some(NEW));
         }
+    });
+}
+
+#[test]
+fn it_is_built_rebuilt_and_retired_where_only_links_are_forbidden() {
+    common::alone(|| {
+        let (dir, path) = place();
+        inject(|call, _| LINKS(call), || [OLD, NEW].map(|it| build(&path, it)));
+        let mut bytes = fs::read(&path).unwrap();
+        let at = data_start(&bytes);
+        bytes[at] ^= 1;
+        fs::write(&path, bytes).unwrap();
+        let (taken, _) = inject(|call, _| LINKS(call), || warm(&path, NEW).bytes("weight"));
+        assert_eq!(taken.unwrap_err().kind(), ErrorKind::InvalidData);
+        assert_eq!(cold(&path, NEW).reason(), Reason::Damaged);
+        assert_eq!(listing(&dir), ["cache"]);
     });
 }
 

@@ -5,6 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt};
 use stowage::{
     Arena, BackingStore, Buffer, Capabilities, ErrorKind,
     backends::{Anon, Shm, Swap},
+    share::Namespace,
 };
 
 use super::{
@@ -67,6 +68,26 @@ fn without_populate_advice_prefault_still_maps_every_page() {
         let anon = Anon::new(MIB).and_then(Anon::prefault).unwrap();
         let shm = Shm::new(MIB).and_then(Shm::prefault).unwrap();
         assert_eq!([anon.region(), shm.region()].map(|region| resident(region.as_ptr())), [MIB; 2]);
+    });
+}
+
+#[test]
+fn shm_works_where_a_policy_forbids_changing_its_mode() {
+    alone(|| {
+        let policy = |call: &Call, _| (call.name == "fchmod").then_some(libc::EACCES);
+        stowage::check::conformance(inject(policy, || Shm::new(MIB)).0.unwrap()).unwrap();
+    });
+}
+
+#[test]
+fn a_name_that_cannot_be_linked_says_why() {
+    alone(|| {
+        let job = Namespace::new(&format!("links-{}", std::process::id())).unwrap();
+        let policy = |call: &Call, _| (call.number == libc::SYS_linkat).then_some(libc::EACCES);
+        // SAFETY: it gets no name.
+        let error = inject(policy, || unsafe { job.create("w", MIB) }).0.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::PermissionDenied);
+        assert!(error.to_string().contains("hard link"), "{error}");
     });
 }
 
