@@ -83,7 +83,7 @@ impl Bookkeeping {
     }
 }
 
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 impl Bookkeeping {
     /// Maps `len` bytes that take RAM only where they are touched, as the Linux stores do. An
     /// arena gives that RAM back in `trim`.

@@ -16,7 +16,7 @@ mod bookkeeping;
 mod buffer;
 #[cfg(any(
     all(feature = "alloc", target_has_atomic = "ptr"),
-    all(feature = "linux", target_os = "linux")
+    all(feature = "linux", any(target_os = "linux", target_os = "android"))
 ))]
 mod collection;
 mod commit;
@@ -30,7 +30,7 @@ mod lock;
 mod place;
 mod region;
 mod store;
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 mod sys;
 mod table;
 mod unwind;
@@ -44,7 +44,7 @@ pub mod check;
 #[cfg(feature = "alloc")]
 pub mod pager;
 pub mod plan;
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 pub mod share;
 pub mod tensor;
 #[cfg(all(feature = "warm", target_os = "linux"))]

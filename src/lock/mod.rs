@@ -1,7 +1,7 @@
 //! The lock that an [`Arena`](crate::Arena) has unless another is chosen.
 #![allow(unsafe_code, reason = "implements a lock")]
 
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 mod futex;
 #[cfg(all(test, stowage_loom))]
 mod loom_futex;
@@ -10,12 +10,12 @@ use core::fmt;
 
 use lock_api::{GuardNoSend, RawMutex};
 
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 type Inner = futex::FutexLock;
-#[cfg(not(all(feature = "linux", target_os = "linux")))]
+#[cfg(not(all(feature = "linux", any(target_os = "linux", target_os = "android"))))]
 type Inner = spin::mutex::SpinMutex<()>;
 
-/// A lock that sleeps on Linux, and spins where there is no kernel or no `linux` feature.
+/// A lock that sleeps on Linux and Android, and spins elsewhere or without the `linux` feature.
 ///
 /// A spinning real-time thread can starve the holder, and an interrupt handler can wait for ever on
 /// the code that it interrupted. For those cases pass a suitable [`RawMutex`] to

@@ -5,7 +5,7 @@
 
 pub(super) use calls::{mincore, sync_file_range};
 
-#[cfg(all(feature = "std", any(target_env = "gnu", target_env = "musl")))]
+#[cfg(all(feature = "std", any(target_env = "gnu", target_env = "musl", target_os = "android")))]
 mod calls {
     use core::{ffi::c_int, ptr::NonNull};
 
@@ -17,17 +17,42 @@ mod calls {
     mod c {
         use core::ffi::{c_int, c_uint, c_void};
 
-        // SAFETY: these are the signatures in both libraries. The first touches no memory.
+        // SAFETY: these are the signatures in all three libraries. The first touches no memory.
         unsafe extern "C" {
-            pub safe fn sync_file_range(fd: c_int, offset: i64, len: i64, flags: c_uint) -> c_int;
+            #[cfg(not(target_os = "android"))]
+            safe fn sync_file_range(fd: c_int, offset: i64, len: i64, flags: c_uint) -> c_int;
             pub fn mincore(start: *mut c_void, len: usize, states: *mut u8) -> c_int;
+            #[cfg(target_os = "android")]
+            fn dlsym(library: *mut c_void, name: *const core::ffi::c_char) -> *mut c_void;
+        }
+
+        type SyncFileRange = extern "C" fn(c_int, i64, i64, c_uint) -> c_int;
+
+        #[cfg(not(target_os = "android"))]
+        pub fn find_sync_file_range() -> Option<SyncFileRange> {
+            Some(sync_file_range)
+        }
+
+        /// Naming the function would keep an app that supports API levels below 26 from linking.
+        #[cfg(target_os = "android")]
+        pub fn find_sync_file_range() -> Option<SyncFileRange> {
+            const ANY_LIBRARY: usize = if usize::BITS == 32 { usize::MAX } else { 0 };
+            static FOUND: std::sync::OnceLock<Option<SyncFileRange>> = std::sync::OnceLock::new();
+            *FOUND.get_or_init(|| {
+                let any = core::ptr::without_provenance_mut(ANY_LIBRARY);
+                // SAFETY: that is bionic's `RTLD_DEFAULT`, and the name ends in NUL.
+                let address = unsafe { dlsym(any, c"sync_file_range".as_ptr()) };
+                // SAFETY: it is null, or a function with this signature that touches no memory.
+                unsafe { core::mem::transmute::<*mut c_void, Option<SyncFileRange>>(address) }
+            })
         }
     }
 
     /// Writes the dirty pages of a range out, and waits for them.
     pub fn sync_file_range(fd: BorrowedFd<'_>, offset: u64, len: usize) -> Result<()> {
         const WAIT_WRITE_AND_WAIT: u32 = 7;
-        check(c::sync_file_range(fd.as_raw_fd(), offset as i64, len as i64, WAIT_WRITE_AND_WAIT))
+        let function = c::find_sync_file_range().ok_or(Errno::NOSYS)?;
+        check(function(fd.as_raw_fd(), offset as i64, len as i64, WAIT_WRITE_AND_WAIT))
     }
 
     /// Sets the lowest bit of a byte in `states` for each page from `first` on that is in the page
@@ -46,7 +71,10 @@ mod calls {
     }
 }
 
-#[cfg(not(all(feature = "std", any(target_env = "gnu", target_env = "musl"))))]
+#[cfg(not(all(
+    feature = "std",
+    any(target_env = "gnu", target_env = "musl", target_os = "android")
+)))]
 mod calls {
     use rustix::io::{Errno, Result};
 

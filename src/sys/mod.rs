@@ -19,7 +19,8 @@ mod paged_mapping;
 mod paging;
 pub(crate) mod path;
 mod process;
-#[cfg(feature = "std")]
+// Thread caches need thread-local storage that never allocates, which Rust lacks on Android.
+#[cfg(all(feature = "std", target_os = "linux"))]
 pub(crate) mod pthread;
 mod residency;
 pub(crate) mod short_path;
