@@ -44,7 +44,7 @@ mod guards;
 mod job;
 mod learner;
 mod levels;
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 mod mapped;
 mod monitor;
 mod order;
