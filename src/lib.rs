@@ -47,9 +47,9 @@ pub mod plan;
 #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 pub mod share;
 pub mod tensor;
-#[cfg(all(feature = "warm", target_os = "linux"))]
+#[cfg(all(feature = "warm", any(target_os = "linux", target_os = "android")))]
 pub mod warm;
-#[cfg(all(feature = "linux", feature = "alloc", target_os = "linux"))]
+#[cfg(all(feature = "linux", feature = "alloc", any(target_os = "linux", target_os = "android")))]
 pub mod weights;
 
 pub use allocator_api2::{

@@ -26,10 +26,11 @@ pub fn disk_dir() -> TempDir {
         .expect("no writable directory on real storage; set STOWAGE_TEST_DIR to one")
 }
 
-/// An empty directory on tmpfs, removed on drop.
+/// An empty directory on tmpfs, removed on drop. `STOWAGE_TEST_RAM_DIR` chooses where.
 pub fn ram_dir() -> TempDir {
-    ["/dev/shm", "/tmp", "/run"]
+    env::var_os("STOWAGE_TEST_RAM_DIR")
         .into_iter()
+        .chain(["/dev/shm", "/tmp", "/run"].map(Into::into))
         .filter_map(|parent| TempDir::new_in(parent).ok())
         .find(|dir| is_ram(dir.path()))
         .expect("no writable directory on tmpfs; mount one on /dev/shm")

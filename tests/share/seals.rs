@@ -21,7 +21,12 @@ use crate::{common::MIB, describe, file, kind, shm_arena};
 fn assert_unchangeable(span: Span<impl AsFd>) {
     assert!(!span.access().contains(Access::WRITE));
     let path = format!("/proc/self/fd/{}", span.as_fd().as_raw_fd());
-    for file in [file(&span), File::options().read(true).write(true).open(path).unwrap()] {
+    let reopened = match File::options().read(true).write(true).open(path) {
+        // Android's policy stops a receiver here already.
+        Err(error) if error.raw_os_error() == Some(libc::EACCES) => None,
+        reopened => Some(reopened.unwrap()),
+    };
+    for file in reopened.into_iter().chain([file(&span)]) {
         let (fd, len) = (file.as_raw_fd(), file.metadata().unwrap().len());
         assert!(file.write_at(b"x", 0).is_err());
         assert!(file.set_len(len - 1).is_err() && file.set_len(len + 1).is_err());
