@@ -123,13 +123,23 @@ impl<P> Locks<P> {
 }
 
 /// A number that no other running thread has, or 0 if there is none.
-#[cfg(feature = "std")]
+#[cfg(all(feature = "std", not(target_os = "android")))]
 fn current_thread() -> usize {
     #[cfg(not(all(test, stowage_loom)))]
     std::thread_local!(static MARK: u8 = const { 0 });
     #[cfg(all(test, stowage_loom))]
     loom::thread_local!(static MARK: u8 = 0);
     MARK.try_with(|mark| core::ptr::from_ref(mark).addr()).unwrap_or(0)
+}
+
+/// On Android a thread-local allocates at its first use, which a global allocator would not survive.
+#[cfg(all(feature = "std", target_os = "android"))]
+fn current_thread() -> usize {
+    // SAFETY: this is its signature in bionic, where the result is the address of the thread's record.
+    unsafe extern "C" {
+        safe fn pthread_self() -> core::ffi::c_long;
+    }
+    pthread_self() as usize
 }
 
 #[cfg(not(feature = "std"))]

@@ -47,7 +47,7 @@ impl<S: GlobalStore, L: RawMutex> GlobalArena<S, L> {
     }
 }
 
-#[cfg(feature = "std")]
+#[cfg(all(feature = "std", not(target_os = "android")))]
 fn unless_nested(work: impl FnOnce()) {
     std::thread_local!(static INSIDE: core::cell::Cell<bool> = const { core::cell::Cell::new(false) });
     if !INSIDE.replace(true) {
@@ -56,8 +56,9 @@ fn unless_nested(work: impl FnOnce()) {
     }
 }
 
-/// Without `std` threads cannot be told apart, so one reports at a time.
-#[cfg(not(feature = "std"))]
+/// Without `std` there are no thread-locals, and on Android they allocate. So one thread reports at a
+/// time.
+#[cfg(any(not(feature = "std"), target_os = "android"))]
 fn unless_nested(work: impl FnOnce()) {
     static INSIDE: spin::mutex::SpinMutex<()> = spin::mutex::SpinMutex::new(());
     if let Some(_inside) = INSIDE.try_lock() {
