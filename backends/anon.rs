@@ -98,6 +98,8 @@ unsafe impl BackingStore for Anon {
     }
 
     unsafe fn decommit(&self, range: Range<usize>) -> Result<(), Error> {
+        // SAFETY: the mapping is ours, and the range is in it.
+        unsafe { memory::keep_pages_small(self.region, range.clone()) };
         // SAFETY: the range is whole granules of the region, and not in use.
         unsafe { memory::advise(memory::part(self.region, range.clone()), Advice::LinuxDontNeed) }?;
         // SAFETY: the caller's contract covers the callee's.

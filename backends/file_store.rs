@@ -271,6 +271,10 @@ unsafe impl BackingStore for FileStore {
             let cause = "the store is sealed or prefaulted, or its filesystem cannot punch holes";
             return Err(Error::new(ErrorKind::Unsupported, "decommit", cause));
         }
+        if self.mapping.filesystem() == Filesystem::Ram {
+            // SAFETY: the mapping is ours, and the range is in it.
+            unsafe { memory::keep_pages_small(self.region(), range.clone()) };
+        }
         let Err(error) = self.punch(range.clone()) else { return Ok(()) };
         if error.kind() == ErrorKind::Unsupported {
             self.end_decommit();

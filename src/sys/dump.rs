@@ -70,17 +70,11 @@ impl Dumped {
         Self { below: AtomicUsize::new(0) }
     }
 
-    /// Each change between dumped and not splits the mapping, and a process may have only 65,530
-    /// mappings. This step keeps a region to a sixteenth of that.
-    fn step(region: NonNull<[u8]>) -> usize {
-        (region.len() / 4096).next_power_of_two().max(HUGE_PAGE)
-    }
-
     /// # Safety
     ///
     /// `range` is in `region`. No other call is running.
     pub(crate) unsafe fn add(&self, region: NonNull<[u8]>, range: Range<usize>) {
-        let (below, step) = (self.below.load(Relaxed), Self::step(region));
+        let (below, step) = (self.below.load(Relaxed), memory::advice_step(region));
         if range.end > below {
             let start = range.start / step * step;
             let end = range.end.next_multiple_of(step).min(region.len());
@@ -96,7 +90,7 @@ impl Dumped {
     ///
     /// As [`add`](Self::add).
     pub(crate) unsafe fn remove(&self, region: NonNull<[u8]>, range: Range<usize>) {
-        let step = Self::step(region);
+        let step = memory::advice_step(region);
         let steps = range.start.next_multiple_of(step)..range.end / step * step;
         if !steps.is_empty() && self.below.load(Relaxed) != usize::MAX {
             self.below.fetch_min(steps.start, Relaxed);

@@ -123,6 +123,28 @@ pub(crate) fn discard(bytes: &mut [u8]) {
     }
 }
 
+/// The step in which parts of `region` get advice that lasts.
+///
+/// Each change of advice splits the mapping, and a process may have only 65,530 mappings. This step
+/// keeps a region to a sixteenth of that.
+pub(crate) fn advice_step(region: NonNull<[u8]>) -> usize {
+    (region.len() / 4096).next_power_of_two().max(HUGE_PAGE)
+}
+
+/// Turns huge pages off for good in the steps of `region` that `range` touches, before its RAM is given
+/// back. Where they are always on, one live page nearby would make the kernel fill the hole again.
+///
+/// # Safety
+///
+/// The caller owns `region`, which starts on a page, and `range` lies in it.
+pub(crate) unsafe fn keep_pages_small(region: NonNull<[u8]>, range: Range<usize>) {
+    let step = advice_step(region);
+    let steps = range.start / step * step..range.end.next_multiple_of(step).min(region.len());
+    // SAFETY: this lies in the region, and the advice keeps the contents. A kernel that refuses it has
+    // no huge pages.
+    let _ = unsafe { advise(part(region, steps), Advice::LinuxNoHugepage) };
+}
+
 /// # Safety
 ///
 /// `pages` is a whole mapping that is not used again.
