@@ -42,9 +42,13 @@ impl Mapping {
     /// Reads exactly `range` into the page cache, in small pages, and waits for it.
     pub(crate) fn read_ahead(&self, range: Range<usize>) -> Result<(), Error> {
         self.will_need(range.clone())?;
-        // Advice neither waits nor reports errors. Reading the last byte of each step does both.
-        for step in self.steps(range)? {
-            if file::read_at(self.fd(), step.end - 1, &mut [0])? == 0 {
+        // Advice neither waits nor reports errors, and reads nothing where the filesystem has no
+        // read-ahead, as on UBIFS. Reading a byte of each page makes up for all three.
+        let (pages, start) = self.pages(range.clone(), "load")?;
+        let end = self.file_offset() + range.end as u64;
+        for page in 1..=pages.len() / page_size() {
+            let last_byte = end.min(start + (page * page_size()) as u64) - 1;
+            if file::read_at(self.fd(), last_byte, &mut [0])? == 0 {
                 return Err(UNREADABLE);
             }
         }

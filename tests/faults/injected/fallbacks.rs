@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt};
 use stowage::{
     Arena, BackingStore, Buffer, Capabilities, ErrorKind,
     backends::{Anon, Shm, Swap},
-    share::Namespace,
+    share::{Namespace, SharedStore},
 };
 
 use super::{
@@ -59,6 +59,23 @@ fn without_populate_advice_blocks_still_leave_and_return() {
         arena.store().load(&block[..10 * MIB]).unwrap();
         assert_eq!(resident(&block[..]), 10 * MIB);
         assert!(all_are(&block, 7));
+    });
+}
+
+#[test]
+fn without_read_ahead_load_still_brings_in_every_page() {
+    alone(|| {
+        let arena = Arena::new(Swap::new_in(common::disk_dir().path(), 4 * MIB).unwrap()).unwrap();
+        let mut block = reserve(&arena, 4 * MIB).unwrap();
+        fill(&mut block, 7);
+        arena.store().evict(&block[..]).unwrap();
+        // SAFETY: the descriptor is only advised on.
+        let file = unsafe { arena.store().export() }.unwrap();
+        rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::Random).unwrap();
+        // With an errno of 0 the call does nothing and succeeds.
+        let rule = |call: &Call, _| old_system(call).or((call.name == "fadvise").then_some(0));
+        inject(rule, || arena.store().load(&block[..3 * MIB])).0.unwrap();
+        assert_eq!(resident(&block[..]), 3 * MIB);
     });
 }
 
