@@ -24,7 +24,7 @@ use rustix::{
 use crate::{
     BackingStore, Bookkeeping, Capabilities, Contents, Error, ErrorKind,
     sys::{
-        self, Filesystem, Mapping, PagedMapping, Protection, Residency, call, file,
+        self, Filesystem, Mapping, PagedMapping, Protection, Residency, call, explain, file,
         memory::{self, page_size},
     },
 };
@@ -76,7 +76,9 @@ impl FileStore {
         let limit = file::size_limit();
         let whole_granules = limit - limit % store.granule() as u64;
         let len = if capacity as u64 <= limit { capacity as u64 } else { whole_granules };
-        file::set_len(store.mapping.fd(), len)?;
+        let cause = "the filesystem is full, or has no sparse files and needs the whole capacity \
+                     at once, as FAT does; free some space, or ask for less";
+        file::set_len(store.mapping.fd(), len).map_err(explain(ErrorKind::StorageFull, cause))?;
         // Any other failure, such as a full disk, says nothing about later attempts.
         let punched = store.punch(0..1);
         capabilities.set(Capabilities::DECOMMIT, !punched.is_err_and(|e| sys::is_missing(&e)));
@@ -194,14 +196,17 @@ impl FileStore {
 
     /// Refuses a large reservation that cannot fit, which would otherwise fill the filesystem or
     /// RAM for everyone on its way to failing.
-    fn check_room(&self, len: usize) -> Result<(), Error> {
+    fn check_room(&self, range: Range<usize>) -> Result<(), Error> {
         const LARGE: usize = 16 << 20;
+        let len = range.len();
         if len < LARGE {
             return Ok(());
         }
         let space = call("fstatfs", || fs::fstatvfs(self.mapping.fd()))?;
         // A filesystem without a size reports no blocks at all.
-        if space.f_blocks != 0 && space.f_bfree.saturating_mul(space.f_frsize) < len as u64 {
+        let is_short =
+            space.f_blocks != 0 && space.f_bfree.saturating_mul(space.f_frsize) < len as u64;
+        if is_short && self.has_holes(range.end)? {
             return Err(sys::error("fallocate", Errno::NOSPC));
         }
         if self.mapping.filesystem() == Filesystem::Ram {
@@ -209,6 +214,12 @@ impl FileStore {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether a file that reaches `end` lacks any storage. On FAT it has all from the start.
+    fn has_holes(&self, end: usize) -> Result<bool, Error> {
+        let stat = call("fstat", || fs::fstat(self.mapping.fd()))?;
+        Ok((stat.st_size as u64).max(end as u64) > stat.st_blocks as u64 * 512)
     }
 
     fn punch(&self, range: Range<usize>) -> Result<(), Error> {
@@ -247,7 +258,7 @@ unsafe impl BackingStore for FileStore {
         self.mapping.check_process("commit")?;
         if self.residency == Residency::Lazy {
             file::check_size_limit(range.end as u64, "fallocate")?;
-            self.check_room(range.len())?;
+            self.check_room(range.clone())?;
             // SAFETY: the range is not committed, so nothing uses it.
             if let Err(error) = unsafe { self.reserve(range.clone()) } {
                 // What was reserved before the failure would otherwise be held for nothing.
