@@ -63,7 +63,7 @@ impl FileStore {
         let mut capabilities = match store.mapping.filesystem() {
             Filesystem::Ram => Capabilities::RESERVES | Capabilities::RAM,
             Filesystem::Reserving => Capabilities::RESERVES,
-            Filesystem::Btrfs | Filesystem::DmaBuf | Filesystem::Other => {
+            Filesystem::Btrfs | Filesystem::Ubifs | Filesystem::DmaBuf | Filesystem::Other => {
                 // An overlay may have btrfs under it. Nothing is promised, so a refusal is harmless.
                 let _ = store.rewrite_in_place();
                 Capabilities::empty()
@@ -94,11 +94,13 @@ impl FileStore {
         self.mapping.into_inner()
     }
 
-    /// Turns copy-on-write off, which works only while the file is empty.
+    /// Turns compression and copy-on-write off, which works only while the file is empty.
     fn rewrite_in_place(&self) -> Result<(), Error> {
         let flags = call("ioctl", || fs::ioctl_getflags(self.mapping.fd()))?;
-        let flags = flags.difference(IFlags::COMPRESSED) | IFlags::NOCOW;
-        call("ioctl", || fs::ioctl_setflags(self.mapping.fd(), flags))
+        let set = |flags| call("ioctl", || fs::ioctl_setflags(self.mapping.fd(), flags));
+        let plain = flags.difference(IFlags::COMPRESSED);
+        // UBIFS refuses the whole call for a flag that it does not know.
+        set(plain | IFlags::NOCOW).or_else(|_| set(plain))
     }
 
     /// Records that others may write to the file, so that nothing in it is ever known to be zero.
@@ -196,17 +198,26 @@ impl FileStore {
 
     /// Refuses a large reservation that cannot fit, which would otherwise fill the filesystem or
     /// RAM for everyone on its way to failing.
+    ///
+    /// A filesystem such as UBIFS needs free space to rewrite a page, and cannot take a failed
+    /// reservation back. There every reservation is checked, and must leave some room.
     fn check_room(&self, range: Range<usize>) -> Result<(), Error> {
         const LARGE: usize = 16 << 20;
+        const ROOM_TO_REWRITE: u64 = 1 << 20;
         let len = range.len();
-        if len < LARGE {
+        let must_leave_room =
+            !self.capabilities().intersects(Capabilities::RESERVES | Capabilities::DECOMMIT);
+        if len < LARGE && !must_leave_room {
             return Ok(());
         }
         let space = call("fstatfs", || fs::fstatvfs(self.mapping.fd()))?;
+        let (free_blocks, needed) = match must_leave_room {
+            true => (space.f_bavail, len as u64 + ROOM_TO_REWRITE),
+            false => (space.f_bfree, len as u64),
+        };
         // A filesystem without a size reports no blocks at all.
-        let is_short =
-            space.f_blocks != 0 && space.f_bfree.saturating_mul(space.f_frsize) < len as u64;
-        if is_short && self.has_holes(range.end)? {
+        let is_short = space.f_blocks != 0 && free_blocks.saturating_mul(space.f_frsize) < needed;
+        if is_short && self.may_have_holes(range.end)? {
             return Err(sys::error("fallocate", Errno::NOSPC));
         }
         if self.mapping.filesystem() == Filesystem::Ram {
@@ -216,8 +227,11 @@ impl FileStore {
         }
     }
 
-    /// Whether a file that reaches `end` lacks any storage. On FAT it has all from the start.
-    fn has_holes(&self, end: usize) -> Result<bool, Error> {
+    /// Whether a file that reaches `end` may lack storage. On FAT it has all from the start.
+    fn may_have_holes(&self, end: usize) -> Result<bool, Error> {
+        if self.mapping.filesystem() == Filesystem::Ubifs {
+            return Ok(true);
+        }
         let stat = call("fstat", || fs::fstat(self.mapping.fd()))?;
         Ok((stat.st_size as u64).max(end as u64) > stat.st_blocks as u64 * 512)
     }

@@ -14,6 +14,8 @@ pub(crate) enum Filesystem {
     Reserving,
     /// Copies on write unless told not to, and even then after a snapshot.
     Btrfs,
+    /// Compresses unless told not to, and reports a file's holes as stored.
+    Ubifs,
     /// Its files come in whole huge pages only.
     Hugetlbfs,
     /// The kernel's own for dma-bufs, or for anonymous inodes, which a dma-buf is before Linux 5.3.
@@ -29,6 +31,7 @@ impl Filesystem {
             0x0102_1994 | 0x8584_58f6 => Self::Ram,
             0xef53 | 0x5846_5342 | 0xf2f5_2010 => Self::Reserving,
             0x9123_683e => Self::Btrfs,
+            0x2405_1905 => Self::Ubifs,
             0x9584_58f6 => Self::Hugetlbfs,
             0x444d_4142 | 0x0904_1934 => Self::DmaBuf,
             _ => Self::Other,
