@@ -18,8 +18,8 @@ as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# Runs `apt-get` or `apt-cache` on private lists, which add backports and the guests' architectures
-# without touching the host's sources.
+# Runs `apt-get` or `apt-cache` on private lists, which add backports, and the guests' architectures
+# and old kernel, without touching the host's sources.
 private_apt() {
     "$@" -o Dir::Etc::SourceList="$RIGS/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null \
         -o Dir::State::Lists="$RIGS/apt/lists" -o Dir::Cache="$RIGS/apt/cache" \
@@ -32,7 +32,7 @@ update_private_lists() {
     [[ $mirror ]] || die "apt has no Debian 12 source, which QEMU and the guest kernels come from"
     mkdir -p "$RIGS"/apt/{lists,cache/archives}/partial
     printf "deb [signed-by=$key arch=amd64,arm64,armhf] ${mirror//%/%%} %s main\n" \
-        bookworm bookworm-backports >"$RIGS/apt/sources.list"
+        bookworm bookworm-backports bullseye >"$RIGS/apt/sources.list"
     foreign_apt apt-get -qq update
 }
 

@@ -7,6 +7,7 @@ mod common;
 mod exhaustion;
 
 mod files;
+mod huge_pages;
 mod inputs;
 mod limits;
 mod memory;
