@@ -112,7 +112,7 @@ impl Pager {
     }
 
     /// Tracks bytes that are no buffer's.
-    #[cfg(all(feature = "linux", target_os = "linux"))]
+    #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
     pub(super) fn register(
         &self,
         location: super::trackable::Location,
@@ -121,7 +121,7 @@ impl Pager {
     }
 
     /// A number that only its siblings share.
-    #[cfg(all(feature = "linux", target_os = "linux"))]
+    #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
     pub(super) fn serial(&self) -> usize {
         self.scheduler.lock().serial()
     }
@@ -130,7 +130,7 @@ impl Pager {
     /// buffer is freed with the last of them.
     ///
     /// ```
-    /// # #[cfg(all(feature = "linux", target_os = "linux"))] {
+    /// # #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))] {
     /// use stowage::{Arena, Buffer, backends::Swap, pager::Pager};
     ///
     /// # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/src");

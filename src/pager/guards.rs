@@ -38,7 +38,7 @@ impl<'a> Pin<'a> {
         }
     }
 
-    #[cfg(all(feature = "linux", target_os = "linux"))]
+    #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
     pub fn as_ptr(&self) -> NonNull<[u8]> {
         self.bytes.as_ptr()
     }
@@ -95,7 +95,7 @@ unsafe impl<T: ?Sized + Sync> Sync for WriteGuard<'_, T> {}
 /// guard, and gives only a raw pointer.
 ///
 /// ```
-/// # #[cfg(all(feature = "linux", target_os = "linux"))] {
+/// # #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))] {
 /// use stowage::{Arena, Buffer, backends::Swap, pager::{Pager, Pinned}};
 ///
 /// # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/src");

@@ -6,7 +6,7 @@
 //! address, and loads fast on kernels without large folios.
 //!
 //! ```
-//! # #[cfg(all(feature = "linux", target_os = "linux"))] {
+//! # #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))] {
 //! use stowage::{Arena, Buffer, backends::Swap, pager::Pager};
 //!
 //! # let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
@@ -35,7 +35,7 @@
 // - `policy` decides, with `frames`, `order` and `learner`. These are plain logic.
 // - `pages` is what a store must do, and `mapped` does it for the kernel's files.
 // - `direct` has the tensors that the pager keeps in memory of its own.
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 pub(crate) mod direct;
 mod frames;
 mod front;
@@ -61,7 +61,7 @@ mod tracked;
 #[cfg(feature = "std")]
 mod workers;
 
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 pub use direct::{Direct, DirectSwap};
 pub use front::{Builder, Pager};
 pub use guards::{Pinned, ReadGuard, WriteGuard};

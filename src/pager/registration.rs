@@ -191,7 +191,7 @@ impl Registration {
 }
 
 /// What differs for a tensor in the pager's own memory, which owns its pages.
-#[cfg(all(feature = "linux", target_os = "linux"))]
+#[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
 impl Registration {
     /// As [`overwrite`](Self::overwrite).
     pub fn overwrite_direct(&mut self) -> Result<Pin<'_>, Error> {

@@ -98,7 +98,7 @@ impl Policy {
     }
 
     /// Keeps `owned`, in the pager's own memory, from being read or written until it changes.
-    #[cfg(all(feature = "linux", target_os = "linux"))]
+    #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
     pub fn give_up(&mut self, mapping: usize, owned: &Range<usize>) {
         let source = self.source(mapping);
         source.dirty.set(owned.clone(), 0);

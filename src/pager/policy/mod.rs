@@ -105,7 +105,7 @@ impl Policy {
         self.stats.peak_resident = self.stats.peak_resident.max(self.stats().resident);
     }
 
-    #[cfg(all(feature = "linux", target_os = "linux"))]
+    #[cfg(all(feature = "linux", any(target_os = "linux", target_os = "android")))]
     pub fn serial(&self) -> usize {
         self.serial
     }
