@@ -118,7 +118,8 @@ impl Scheduler {
         parts
     }
 
-    /// Forgets a tensor, and evicts the frames that it leaves unused.
+    /// Forgets a tensor, and evicts the frames that it leaves unused, and those that only its pins had
+    /// kept over the budget.
     pub fn untrack(&self, tensor: u64, location: &Location) {
         let (mapping, bytes) = (location.mapping(), &location.bytes);
         let mut policy = self.lock();
@@ -131,7 +132,7 @@ impl Scheduler {
             next => next,
         };
         match self.drive(policy, true, next) {
-            Ok(policy) => self.unlock(policy),
+            Ok(policy) => self.tidy(policy, Policy::shed),
             Err(_) => self.tidy(self.lock(), |policy| policy.release(mapping, bytes)),
         }
     }
@@ -186,7 +187,7 @@ impl Scheduler {
     pub fn unpin(&self, key: PinKey) {
         let mut policy = self.lock();
         policy.unpin(key);
-        self.tidy(policy, |policy| if policy.is_over() { policy.settle() } else { Next::Done });
+        self.tidy(policy, Policy::shed);
     }
 
     /// Returns when the pinned `extent` is in RAM. What is `given_up` need not be read.

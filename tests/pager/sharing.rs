@@ -5,7 +5,7 @@ use std::{sync::mpsc::channel, thread};
 use fastrand::Rng;
 use stowage::{
     Buffer, ErrorKind,
-    pager::{Builder, Pager},
+    pager::{Builder, Pager, Pinned},
 };
 
 use crate::{
@@ -43,6 +43,20 @@ fn guards_over_a_lower_budget_keep_their_frames_until_they_are_dropped() {
     assert!(rig.blocks[0].read().is_ok());
     guards.truncate(1);
     assert_eq!(resident(), [0]);
+}
+
+#[test]
+fn pins_that_end_with_their_tensor_leave_no_more_than_a_lower_budget() {
+    let (arena, pager) = (Simulated::arena(8), Builder::new().workers(0).build(4 * FRAME).unwrap());
+    let buffer = Buffer::<u8, _>::zeroed_in(3 * FRAME, &arena).unwrap();
+    let bytes = [0..100, 100..2 * FRAME + 100, 2 * FRAME + 100..3 * FRAME];
+    let mut parts = pager.track_parts(buffer, bytes).unwrap();
+    let _pin = Pinned::from(parts[1].read().unwrap());
+    pager.set_budget(FRAME).unwrap();
+    assert_eq!(pager.stats().resident, 3 * FRAME);
+    // Its neighbours still use the frames at its ends.
+    drop(parts.remove(1));
+    assert_eq!((arena.store().device().resident.len(), pager.stats().resident), (1, FRAME));
 }
 
 #[test]

@@ -48,11 +48,6 @@ impl Policy {
         }
     }
 
-    /// Whether more is in RAM than may be, as after tracking a filled buffer or lowering the budget.
-    pub fn is_over(&self) -> bool {
-        self.frames.resident > self.room()
-    }
-
     /// The next step in getting back under the budget, as far as the guards allow.
     pub fn settle(&mut self) -> Next {
         let next = self.make_room(self.frames.resident.saturating_sub(self.room()), Need::Now);
@@ -60,6 +55,11 @@ impl Policy {
             self.note_peak();
         }
         next
+    }
+
+    /// As [`settle`](Self::settle), after guards have ended. That is seldom needed, and must be quick.
+    pub fn shed(&mut self) -> Next {
+        if self.frames.resident > self.room() { self.settle() } else { Next::Done }
     }
 
     /// The next step in evicting the frames over `bytes` that have no guard and are `wanted`. It
