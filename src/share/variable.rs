@@ -32,6 +32,9 @@ struct Descriptor {
     open: Once<OwnedFd>,
 }
 
+// Nothing can panic while `open` is being set, and programs pass variables through `catch_unwind`.
+impl core::panic::RefUnwindSafe for Descriptor {}
+
 impl Descriptor {
     fn get(&self) -> Result<BorrowedFd<'_>, Error> {
         let refuse = |kind, cause| Error::new(kind, "export a variable", cause);

@@ -143,3 +143,11 @@ fn a_descriptor_that_a_driver_may_have_been_given_stays_open() {
         assert_eq!((first_byte(&job, "w"), exported_byte(&variable)), (Ok(7), Ok(7)));
     });
 }
+
+#[test]
+fn variables_and_registries_cross_catch_unwind() {
+    let registry = Registry::new();
+    let variable = registry.get_or_allocate("step", 8).unwrap();
+    assert_eq!(std::panic::catch_unwind(|| variable.len()).unwrap(), 8);
+    assert_eq!(std::panic::catch_unwind(move || registry.list().len()).unwrap(), 1);
+}
