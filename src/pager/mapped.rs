@@ -48,6 +48,9 @@ impl Pages for PagedMapping {
         for frame in (range.start / LARGE_FRAME * LARGE_FRAME..range.end).step_by(LARGE_FRAME) {
             let part = range.start.max(frame)..range.end.min(frame + LARGE_FRAME);
             let is_whole = part == (frame..self.region().len().min(frame + LARGE_FRAME));
+            if is_whole {
+                self.allow_large(part.clone());
+            }
             // Without large folios faults read page by page, so ask for the pages in bulk.
             if !(part.is_empty() || is_whole && load_as_one_folio(self, &part)) {
                 self.will_need(part)?;
@@ -79,6 +82,7 @@ impl PageCache for PagedMapping {
     }
 
     fn load_pages(&self, range: Range<usize>) -> Result<(), Error> {
+        self.keep_small(range.clone());
         self.will_need(range.clone())?;
         Mapping::load(self, range)
     }

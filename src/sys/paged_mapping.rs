@@ -1,16 +1,17 @@
 //! A mapping that pagers may use, and the advice that it has while they do.
 //!
 //! A budget holds only if the kernel reads nothing but the frames that it is asked for. So its
-//! read-ahead is off while anything is tracked, and comes back afterwards.
+//! read-ahead is off while anything is tracked, and comes back afterwards. Huge pages are off
+//! around small frames, because khugepaged would read the rest of the huge page into RAM.
 
 use core::{
-    ops::Deref,
+    ops::{Deref, Range},
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use rustix::mm::Advice;
 
-use super::Mapping;
+use super::{Mapping, file::largest_folio};
 
 // The state has one of these two bits once a pager has chosen, and above them the number of users.
 const LARGE_FOLIOS: usize = 1;
@@ -24,11 +25,14 @@ pub(crate) struct PagedMapping {
     state: AtomicUsize,
     /// Whether faults read large folios while no pager has chosen.
     large_by_default: AtomicBool,
+    /// Whether huge pages may be off in parts of it while large folios are chosen.
+    is_mixed: AtomicBool,
 }
 
 impl PagedMapping {
     pub(crate) fn new(mapping: Mapping) -> Self {
-        Self { mapping, state: AtomicUsize::new(0), large_by_default: AtomicBool::new(false) }
+        let [large_by_default, is_mixed] = Default::default();
+        Self { mapping, state: AtomicUsize::new(0), large_by_default, is_mixed }
     }
 
     pub(crate) fn into_inner(self) -> Mapping {
@@ -71,6 +75,23 @@ impl PagedMapping {
         self.change(|state| state & !FOLIOS | if large { LARGE_FOLIOS } else { SMALL_FOLIOS });
     }
 
+    /// Turns huge pages off around `range`, which is about to be loaded in pages.
+    pub(crate) fn keep_small(&self, range: Range<usize>) {
+        if self.state.load(SeqCst) & FOLIOS == LARGE_FOLIOS {
+            self.is_mixed.store(true, SeqCst);
+            let folio = largest_folio();
+            let end = range.end.next_multiple_of(folio).min(self.region().len());
+            let _ = self.advise(range.start / folio * folio..end, Advice::LinuxNoHugepage);
+        }
+    }
+
+    /// Turns them on again for `range`, which is about to be loaded as whole folios.
+    pub(crate) fn allow_large(&self, range: Range<usize>) {
+        if self.state.load(SeqCst) & FOLIOS == LARGE_FOLIOS && self.is_mixed.load(SeqCst) {
+            let _ = self.advise(range, Advice::LinuxHugepage);
+        }
+    }
+
     fn change(&self, change: impl Fn(usize) -> usize) {
         let wishes = |state: usize| (state != 0, state & FOLIOS);
         let before = self.state.fetch_update(SeqCst, SeqCst, |state| Some(change(state)));
@@ -85,7 +106,10 @@ impl PagedMapping {
             };
             // A kernel that refuses has no huge pages, and in a forked child every load fails anyway.
             let all = 0..self.region().len();
-            if folios != given.1 {
+            if (given.1, folios) == (SMALL_FOLIOS, LARGE_FOLIOS) {
+                // The small frames of the lower budget stay, so each large load asks for itself.
+                self.is_mixed.store(true, SeqCst);
+            } else if folios != given.1 {
                 let advice = if large { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
                 let _ = self.advise(all.clone(), advice);
             }

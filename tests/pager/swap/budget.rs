@@ -6,9 +6,9 @@ use stowage::{
     weights::WeightFile,
 };
 
-use super::{arena, filled, holds, in_ram};
+use super::{arena, filled, holds, in_ram, traces::advice};
 use crate::{
-    common::{KIB, MIB, ram_dir, resident},
+    common::{KIB, MIB, page_size, ram_dir, resident},
     weights::{file_of, noise},
 };
 
@@ -164,4 +164,32 @@ fn copying_from_a_file_that_is_being_paged_leaves_its_frames_as_they_are() {
     file.read_into(1001, &mut copy).unwrap();
     assert!(copy == bytes[1001..][..copy.len()]);
     assert_eq!((resident(&*whole), resident(&whole[2 * MIB..4 * MIB])), (2 * MIB, 2 * MIB));
+}
+
+/// Where the advice stands, khugepaged reads the rest of each huge page within minutes.
+#[test]
+fn huge_pages_are_off_around_small_frames_and_on_for_large_ones() {
+    for budget in [24 * MIB, 8 * MIB] {
+        let (arena, (file, _dir)) = (arena(8 * MIB), file_of(&noise(8 * MIB)));
+        let (pager, view) = (Pager::new(budget).unwrap(), file.view::<u8>(0, 8 * MIB).unwrap());
+        let starts = [arena.store().region().addr().get(), view.as_ptr().addr()];
+        let are_huge = |offset| starts.map(|start| advice(start + offset).contains(&"hg".into()));
+        let has_huge_pages = are_huge(0)[0] && page_size() == 4 * KIB && !cfg!(target_arch = "x86");
+        let block = pager.track(Buffer::<u8, _>::zeroed_in(8 * MIB, &arena).unwrap());
+        let weights = pager.track(view);
+        weights.evict().unwrap();
+        let read = |range: std::ops::Range<usize>| {
+            drop((block.read_range(range.clone()).unwrap(), weights.read_range(range).unwrap()));
+        };
+
+        read(3 * MIB..3 * MIB + 100);
+        pager.set_budget(24 * MIB).unwrap();
+        read(4 * MIB..6 * MIB);
+        assert_eq!([2, 3].map(|mib| are_huge(mib * MIB)), [[false; 2]; 2], "{budget}");
+        assert_eq!(are_huge(4 * MIB), [has_huge_pages; 2], "{budget}");
+
+        block.evict().and(weights.evict()).unwrap();
+        read(2 * MIB..4 * MIB);
+        assert_eq!(are_huge(3 * MIB), [has_huge_pages; 2], "{budget}");
+    }
 }

@@ -11,9 +11,11 @@ use crate::{
 };
 
 /// The flags of the mapping at `address` that steer read-ahead.
-fn advice(address: usize) -> Vec<String> {
+pub fn advice(address: usize) -> Vec<String> {
     let maps = String::from_utf8_lossy(&fs::read("/proc/self/smaps").unwrap()).into_owned();
-    let mut lines = maps.lines().skip_while(|line| !line.starts_with(&format!("{address:08x}-")));
+    let end = |line: &str| usize::from_str_radix(line.split(['-', ' ']).nth(1)?, 16).ok();
+    let is_header = |line: &&str| !line.starts_with(char::is_uppercase);
+    let mut lines = maps.lines().skip_while(|line| !is_header(line) || end(line) <= Some(address));
     let flags = lines.find_map(|line| line.strip_prefix("VmFlags:")).unwrap().split_whitespace();
     flags.filter(|flag| ["rr", "sr", "hg"].contains(flag)).map(String::from).collect()
 }
