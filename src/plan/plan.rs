@@ -11,17 +11,17 @@ use crate::{Allocator, Error, ErrorKind};
 
 /// Where each buffer of a [`Trace`] goes in one block of memory.
 ///
-/// A [`Solver`](super::Solver) makes one. Offsets from elsewhere, such as a file, are checked:
+/// A [`Solver`](super::Solver) makes one.
 ///
 /// ```
 /// use core::alloc::Layout;
-/// use stowage::plan::{Plan, Trace};
+/// use stowage::plan::{Solver, Trace};
 ///
 /// let mut trace = Trace::new();
 /// trace.add(0..2, Layout::new::<[u8; 100]>(), "input")?;
 /// trace.add(1..3, Layout::new::<[u8; 50]>(), "output")?;
-/// assert!(Plan::new(trace.clone(), vec![0, 99]).is_err());
-/// assert_eq!(Plan::new(trace, vec![0, 100])?.footprint(), 150);
+/// let plan = Solver::new().solve(&trace)?;
+/// assert_eq!((plan.offsets(), plan.footprint()), (&[0, 100][..], 150));
 /// # Ok::<(), stowage::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -33,14 +33,9 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Checks `offsets`, which has one for each of the trace's entries.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::InvalidData`] when buffers that are live together overlap, an offset is not
-    /// aligned for its buffer, or there are too many or too few. [`ErrorKind::InvalidInput`] when a
-    /// recording passes the limits of [`Trace::add`], or the footprint is over `isize::MAX`.
-    pub fn new(trace: Trace, offsets: Vec<usize>) -> Result<Self, Error> {
+    /// Checks `offsets`, which has one for each of the trace's entries. Replay relies on this check,
+    /// so that it need not trust the solver.
+    pub(super) fn new(trace: Trace, offsets: Vec<usize>) -> Result<Self, Error> {
         let invalid = |cause| Error::new(ErrorKind::InvalidData, table::OPERATION, cause);
         trace.check_limits(table::OPERATION)?;
         if offsets.len() != trace.entries().len() {
@@ -154,5 +149,48 @@ impl Plan {
             }
         }
         steps
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::{string::ToString, vec};
+    use core::ops::Range;
+
+    use fastrand::Rng;
+
+    use super::*;
+
+    #[test]
+    fn exactly_the_offsets_that_do_not_collide_are_accepted() {
+        let (mut rng, mut accepted) = (Rng::with_seed(1), 0);
+        for _ in 0..2000 {
+            let (mut trace, mut placed, mut is_valid) = (Trace::new(), Vec::new(), true);
+            for _ in 0..5 {
+                let (start, offset) = (rng.u64(..6), rng.u64(..10));
+                let (time, bytes) = (start..start + rng.u64(1..4), offset..offset + rng.u64(..5));
+                let layout = Layout::array::<u8>(bytes.clone().count()).unwrap();
+                trace.add(time.clone(), layout, "").unwrap();
+                let meet = |a: &Range<u64>, b: &Range<u64>| a.start.max(b.start) < a.end.min(b.end);
+                is_valid &= !placed.iter().any(|(t, b)| meet(t, &time) && meet(b, &bytes));
+                placed.push((time, bytes));
+            }
+            let offsets = placed.iter().map(|(_, bytes)| bytes.start as usize).collect();
+            assert_eq!(Plan::new(trace, offsets).is_ok(), is_valid, "{placed:?}");
+            accepted += u32::from(is_valid);
+        }
+        assert!((200..1800).contains(&accepted));
+    }
+
+    #[test]
+    fn offsets_that_are_missing_misaligned_or_too_large_are_refused() {
+        let mut trace = Trace::new();
+        trace.add(0..1, Layout::from_size_align(8, 8).unwrap(), "").unwrap();
+        let cause = |offsets| Plan::new(trace.clone(), offsets).unwrap_err().to_string();
+        assert!(cause(vec![]).contains("one offset for each"));
+        assert!(cause(vec![0, 8]).contains("one offset for each"));
+        assert!(cause(vec![4]).contains("alignment"));
+        assert!(cause(vec![usize::MAX - 7]).contains("isize::MAX"));
+        assert!(cause(vec![isize::MAX as usize - 7]).contains("isize::MAX"));
     }
 }

@@ -143,12 +143,6 @@ impl Entry {
     pub fn label(&self) -> &str {
         &self.label
     }
-
-    /// Each size that it had, after the time at which it got that size.
-    pub fn sizes(&self) -> impl Iterator<Item = (u64, usize)> {
-        let by_hand = self.extents.is_empty().then_some((self.lifetime.start, self.layout.size()));
-        self.extents.iter().map(|extent| (extent.time.start, extent.size)).chain(by_hand)
-    }
 }
 
 /// The most bytes that a buffer can add to a footprint, padding included.

@@ -4,10 +4,10 @@ use roxmltree::Document;
 use stowage::{
     Buffer, Bump,
     backends::Heap,
-    plan::{Plan, Recorder, Solver, Trace},
+    plan::{Recorder, Solver, Trace},
 };
 
-use crate::{layout, trace_of};
+use crate::{arena, layout, trace_of};
 
 /// A rectangle's x, y, width and height, and the text that it shows on hover.
 fn rectangles(svg: &str) -> Vec<([f64; 4], String)> {
@@ -26,7 +26,7 @@ fn rectangles(svg: &str) -> Vec<([f64; 4], String)> {
 #[test]
 fn time_goes_across_and_offsets_go_up() {
     let trace = trace_of(&[(10..30, 300, 1), (20..30, 100, 1)]);
-    let svg = Plan::new(trace, vec![0, 300]).unwrap().to_svg();
+    let svg = Solver::new().solve(&trace).unwrap().to_svg();
     let [([x, y, width, height], _), (upper, title)] = &rectangles(&svg)[..] else {
         panic!("{svg}")
     };
@@ -78,4 +78,15 @@ fn empty_and_extreme_traces_are_drawn() {
         assert_eq!(rectangles(&trace.to_svg()).len(), rows.len());
         assert_eq!(rectangles(&Solver::new().solve(&trace).unwrap().to_svg()).len(), rows.len());
     }
+}
+
+#[test]
+fn a_recording_shows_each_size_that_a_block_had() {
+    let recorder = Recorder::new(arena());
+    let mut list = stowage::Vec::<u16, _>::with_capacity_in(10, &recorder);
+    list.reserve_exact(50);
+    [20, 15, 1].into_iter().for_each(|len| list.shrink_to(len));
+    let rectangles = rectangles(&recorder.trace().to_svg());
+    let sizes = rectangles.iter().map(|(_, title)| title.split(' ').next().unwrap());
+    assert_eq!(sizes.collect::<Vec<_>>(), ["20", "100", "40", "30", "2"]);
 }

@@ -1,9 +1,9 @@
-//! Plans from outside are checked before use.
+//! Tables from outside are checked before use.
 
 use fastrand::Rng;
 use stowage::{
     ErrorKind,
-    plan::{Plan, Solver, Step, Table, Trace},
+    plan::{Solver, Step, Table, Trace},
 };
 
 use crate::{Row, collide, layout, trace_of};
@@ -22,7 +22,7 @@ fn steps_of(trace: &Trace, offsets: &[usize]) -> Vec<Step> {
 }
 
 #[test]
-fn plans_and_tables_accept_exactly_the_offsets_that_do_not_collide() {
+fn tables_accept_exactly_the_offsets_that_do_not_collide() {
     let (mut rng, mut accepted) = (Rng::with_seed(1), 0);
     for _ in 0..2000 {
         let mut row = || {
@@ -38,20 +38,9 @@ fn plans_and_tables_accept_exactly_the_offsets_that_do_not_collide() {
             is_valid,
             "{rows:?} {offsets:?}"
         );
-        assert_eq!(Plan::new(trace, offsets).is_ok(), is_valid, "{rows:?}");
         accepted += u32::from(is_valid);
     }
     assert!((200..1800).contains(&accepted));
-}
-
-#[test]
-fn a_plan_refuses_offsets_that_are_missing_misaligned_or_too_large() {
-    let cause = |offsets| Plan::new(trace_of(&[(0..1, 8, 8)]), offsets).unwrap_err().to_string();
-    assert!(cause(vec![]).contains("one offset for each"));
-    assert!(cause(vec![0, 8]).contains("one offset for each"));
-    assert!(cause(vec![4]).contains("alignment"));
-    assert!(cause(vec![usize::MAX - 7]).contains("isize::MAX"));
-    assert!(cause(vec![isize::MAX as usize - 7]).contains("isize::MAX"));
 }
 
 #[test]
@@ -84,7 +73,7 @@ fn a_table_has_a_limit_on_its_length() {
 #[test]
 fn rust_source_lists_frees_before_allocations_and_otherwise_keeps_the_order() {
     let trace = trace_of(&[(1..2, 4, 4), (0..1, 8, 4), (0..2, 16, 16)]);
-    let source = Plan::new(trace, vec![16, 16, 0]).unwrap().to_rust().unwrap();
+    let source = Solver::new().solve(&trace).unwrap().to_rust().unwrap();
     let steps: Vec<_> =
         source.lines().filter_map(|line| line.trim().strip_prefix("Step::")).collect();
     let expected =
