@@ -128,7 +128,8 @@ fn a_call_that_succeeds_by_packing_records_no_error() {
     let mut memory = Box::new_uninit_slice(MIB);
     let arena = LocalArena::new(Slice::new(&mut memory)).unwrap();
     let _most = Block::new(&arena, 900 * KIB, 1);
-    let _rest = Block::new(&arena, 70 * KIB, 1);
+    // More than is left above it, and less than the tables give up, with words of either size.
+    let _rest = Block::new(&arena, 56 * KIB, 1);
     assert_eq!((arena.stats().needed_capacity, arena.last_error()), (MIB, None));
 }
 

@@ -61,7 +61,7 @@ fn decode(budget: usize, layers: usize, prompt: usize, given: bool) {
     assert!(stalls as usize <= TOKENS * layers / 20, "{stalls} stalls");
     caches.iter().for_each(|cache| cache.evict().unwrap());
     let written = (bytes_written() - before.1) as usize;
-    let most = 8 * TOKENS * layers * ROW * page_size() / (4 * KIB);
+    let most = 8 * TOKENS * layers * ROW * (page_size() / (4 * KIB));
     assert!(written <= most, "wrote {written} for {}", TOKENS * layers * ROW);
     assert!(is_close(pager.stats().bytes_written - before.0.bytes_written, written as u64));
 }
