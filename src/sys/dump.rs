@@ -78,8 +78,11 @@ impl Dumped {
         if range.end > below {
             let start = range.start / step * step;
             let end = range.end.next_multiple_of(step).min(region.len());
+            // A `Heap` need not start on a page, and then a page lies across each end.
+            let reach = memory::page_size() - 1;
+            let around = start.saturating_sub(reach)..region.len().min(end + reach);
             // SAFETY: this lies in the caller's region.
-            unsafe { advise(memory::part(region, start..end), true) };
+            unsafe { advise(memory::part(region, around), true) };
             if start <= below {
                 self.below.store(end, Relaxed);
             }
