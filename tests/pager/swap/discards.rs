@@ -17,7 +17,7 @@ use stowage::{
     pager::{Builder, PagedStore, Pager, Pages},
 };
 
-use super::{Tensor, arena, filled, holds, in_ram};
+use super::{Tensor, arena, filled, granule, holds, in_ram};
 use crate::{
     common::{KIB, MIB, alone, bytes_read, bytes_written, disk_dir, proc_field},
     seccomp::{self, Calls},
@@ -68,7 +68,7 @@ fn discarding_small_tensors_saves_as_much_as_discarding_large_ones() {
 
 #[test]
 fn a_granule_is_punched_only_when_all_of_it_is_discarded() {
-    let granule = arena(MIB).store().granule();
+    let granule = granule();
     let (arena, pager) = (arena(4 * granule), Pager::new(24 * granule).unwrap());
     let mut quarters =
         Vec::from_iter((1..=4).map(|byte| filled(&pager, &arena, granule / 4, byte)));
@@ -206,7 +206,7 @@ unsafe impl PagedStore for Coarse {
 #[test]
 fn storage_that_a_discard_lost_is_not_handed_out_by_a_store_with_larger_granules() {
     alone(|| {
-        let len = arena(MIB).store().granule();
+        let len = granule();
         let store = Coarse(Swap::new_in(disk_dir().path(), 8 * len).unwrap());
         let (arena, pager) = (Arena::new(store).unwrap(), Pager::new(8 * len).unwrap());
         let mut block = pager.track(Buffer::<u8, _>::zeroed_in(len, &arena).unwrap());

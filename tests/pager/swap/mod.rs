@@ -27,6 +27,11 @@ fn arena(capacity: usize) -> Arena<Swap> {
     Arena::new(Swap::new_in(disk_dir().path(), capacity).unwrap()).unwrap()
 }
 
+/// It is 2 MiB with 4 KiB pages, and 32 MiB with 16 KiB pages.
+fn granule() -> usize {
+    arena(MIB).store().granule()
+}
+
 fn in_ram(arena: &Arena<Swap>) -> usize {
     resident(arena.store().region().as_ptr())
 }

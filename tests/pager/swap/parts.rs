@@ -9,7 +9,7 @@ use stowage::{
     tensor::{Dtype, Shape, StoreTensor, Tensor, View, ViewMut},
 };
 
-use super::{arena, filled, holds, in_ram};
+use super::{arena, filled, granule, holds, in_ram};
 use crate::{
     common::{KIB, MIB, disk_dir},
     weights::file_of,
@@ -17,8 +17,9 @@ use crate::{
 
 #[test]
 fn the_parts_of_a_block_are_paged_apart_and_keep_it_alive() {
-    let (arena, pager) = (arena(16 * MIB), Pager::new(MIB).unwrap());
-    let block = Buffer::<u32, _>::zeroed_in(2 * MIB, &arena).unwrap();
+    let len = granule().max(8 * MIB);
+    let (arena, pager) = (arena(2 * len), Pager::new(MIB).unwrap());
+    let block = Buffer::<u32, _>::zeroed_in(len / 4, &arena).unwrap();
     let ranges = (0..32).rev().map(|part| part * 64 * KIB..(part + 1) * 64 * KIB - 3);
     let mut parts = pager.track_parts(block, ranges).unwrap();
     thread::scope(|threads| {
@@ -33,7 +34,7 @@ fn the_parts_of_a_block_are_paged_apart_and_keep_it_alive() {
         assert!(part.read().unwrap()[..] == vec![n; 64 * KIB - 3]);
     }
     arena.verify().unwrap();
-    assert!(arena.stats().live == 8 * MIB && last[..] == vec![31; 64 * KIB - 3]);
+    assert!(arena.stats().live == len && last[..] == vec![31; 64 * KIB - 3]);
     drop(last);
     assert_eq!((arena.stats().live, arena.stats().committed, in_ram(&arena)), (0, 0, 0));
 }

@@ -2,7 +2,7 @@
 
 use stowage::{Buffer, pager::Pager};
 
-use super::{arena, filled, in_ram};
+use super::{arena, filled, granule, in_ram};
 use crate::{
     common::{MIB, alone, bytes_written},
     seccomp::{self, Calls},
@@ -11,14 +11,15 @@ use crate::{
 #[test]
 fn zeroing_a_block_that_was_dropped_or_discarded_touches_nothing() {
     alone(|| {
-        for (len, discards) in [(8 * MIB, false), (MIB, true)] {
-            let (arena, pager) = (arena(64 * MIB), Pager::new(24 * MIB).unwrap());
+        let large = granule().max(8 * MIB);
+        for (len, discards) in [(large, false), (MIB, true)] {
+            let (arena, pager) = (arena(8 * large), Pager::new(3 * large).unwrap());
             let mut old =
-                Vec::from_iter((0..32 * MIB / len).map(|_| filled(&pager, &arena, len, 1)));
+                Vec::from_iter((0..4 * large / len).map(|_| filled(&pager, &arena, len, 1)));
             old.iter_mut().filter(|_| discards).for_each(|tensor| tensor.discard().unwrap());
             drop(old);
             let before = bytes_written();
-            let new = Buffer::<u64, _>::zeroed_in(4 * MIB, &arena).unwrap();
+            let new = Buffer::<u64, _>::zeroed_in(large / 2, &arena).unwrap();
             assert!(in_ram(&arena) == 0 && bytes_written() - before < MIB as u64, "{len}");
             assert!(new.iter().step_by(512).all(|&word| word == 0));
         }
