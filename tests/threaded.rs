@@ -148,6 +148,13 @@ fn growing_a_huge_block_does_not_hold_it_twice_under_any_retention_limit() {
     static GENEROUS: GlobalArena<Anon> =
         GlobalArena::with_options(Builder::new().retention(400 * MIB), || Anon::new(400 * MIB));
     alone(|| {
+        // With larger pages, one huge page is as large as the block.
+        if common::page_size() > 4 * KIB {
+            let [on, unused]: [libc::c_ulong; 2] = [1, 0];
+            // SAFETY: the call touches no memory.
+            let done = unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
+            assert_eq!(done, 0);
+        }
         let old = Layout::from_size_align(32 * MIB + 100, 4).unwrap();
         let peak = || proc_field("/proc/self/status", "VmHWM") as usize * KIB;
         let before = peak();

@@ -17,7 +17,8 @@ use crate::{
 
 #[test]
 fn the_parts_of_a_block_are_paged_apart_and_keep_it_alive() {
-    let len = granule().max(8 * MIB);
+    // Reading the last part, once it is untracked, brings two granules into RAM.
+    let len = (2 * granule()).max(8 * MIB);
     let (arena, pager) = (arena(2 * len), Pager::new(MIB).unwrap());
     let block = Buffer::<u32, _>::zeroed_in(len / 4, &arena).unwrap();
     let ranges = (0..32).rev().map(|part| part * 64 * KIB..(part + 1) * 64 * KIB - 3);
