@@ -164,7 +164,7 @@ fn buffers_that_were_filled_before_they_were_tracked_come_under_the_budget() {
 #[test]
 fn discarding_writes_nothing_overwriting_reads_nothing_and_neighbours_are_safe() {
     alone(|| {
-        let granule = arena(MIB).store().granule();
+        let granule = granule();
         let (arena, pager) = (arena(8 * granule), Pager::new(6 * granule).unwrap());
         let (before, mut tensor) =
             (filled(&pager, &arena, 5000, 1), filled(&pager, &arena, 4 * granule, 2));
