@@ -2,6 +2,8 @@
 #![cfg(target_os = "linux")]
 
 mod common;
+#[path = "common/waiting.rs"]
+mod waiting;
 
 use std::{
     alloc::{GlobalAlloc, Layout},
@@ -62,7 +64,8 @@ fn a_thread_keeps_freed_blocks_until_it_ends() {
         assert!((0..20).all(|_| run() > before + 100 * KIB));
         // This thread's own cache may have taken a batch more.
         assert!(arena().stats().live < before + 16 * KIB);
-        arena().verify().unwrap();
+        // The harness's thread may be in the middle of an allocation. A broken invariant would last.
+        waiting::eventually(|| arena().verify().is_ok());
     });
 }
 

@@ -1,6 +1,6 @@
 //! Requests that cannot be met, and a device that fails.
 
-use std::{mem, thread, time::Duration};
+use std::mem;
 
 use stowage::{
     Buffer, Bump, ErrorKind, StoreAllocator,
@@ -10,16 +10,8 @@ use stowage::{
 use crate::{
     policy::Rig,
     simulated::{FAULT, FRAME, Simulated},
+    waiting::eventually,
 };
-
-/// Waits for a worker to bring about `done`. The limit only keeps a failure from hanging.
-fn eventually(mut done: impl FnMut() -> bool) {
-    let pause = || thread::sleep(Duration::from_millis(1));
-    assert!((0..120_000).any(|_| {
-        pause();
-        done()
-    }));
-}
 
 #[test]
 fn bad_options_and_foreign_ids_are_refused() {

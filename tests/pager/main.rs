@@ -8,6 +8,8 @@ mod operations;
 mod policy;
 mod sharing;
 mod simulated;
+#[path = "../common/waiting.rs"]
+mod waiting;
 
 #[cfg(target_os = "linux")]
 #[path = "../common/mod.rs"]
