@@ -52,17 +52,28 @@ fn watched(builder: Builder, granule: usize) -> LocalArena<Watched> {
     builder.build_local(store).unwrap()
 }
 
-/// A figure of the mapping that holds the tables, in pages. It is the only one of its length.
-fn table_pages(arena: &LocalArena<Watched>, field: &str) -> usize {
+/// The mapping that holds the tables. It is the only one of its length.
+fn table_mapping(arena: &LocalArena<Watched>) -> (Range<usize>, String) {
     let len = arena.store().tables.get().next_multiple_of(page_size());
-    let (_, entry) = mappings().into_iter().find(|mapping| mapping.0.len() == len).unwrap();
+    mappings().into_iter().find(|mapping| mapping.0.len() == len).unwrap()
+}
+
+/// A figure of the tables' mapping, in pages.
+fn table_pages(arena: &LocalArena<Watched>, field: &str) -> usize {
+    let (_, entry) = table_mapping(arena);
     let line = entry.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_matches([':', ' ', 'k', 'B']).parse::<usize>().unwrap() * KIB / page_size()
 }
 
 /// The pages of the tables that `work` reads or writes.
 fn pages_used_by(arena: &LocalArena<Watched>, work: impl FnOnce()) -> usize {
+    let (tables, _) = table_mapping(arena);
     fs::write("/proc/self/clear_refs", "1").unwrap();
+    // A page that is still in the TLB is not marked again. A change of protection flushes it.
+    for protection in [libc::PROT_NONE, libc::PROT_READ | libc::PROT_WRITE] {
+        // SAFETY: nothing uses the tables until they have their own protection again.
+        assert_eq!(unsafe { libc::mprotect(tables.start as _, tables.len(), protection) }, 0);
+    }
     work();
     table_pages(arena, "Referenced")
 }
