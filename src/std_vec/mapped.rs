@@ -79,8 +79,9 @@ impl<T: Pod> Weights<T> {
         });
         // SAFETY: the global allocator has handed the block out with the layout of `len` items.
         let mut vec = unsafe { Vec::from_raw_parts(items.as_ptr().cast(), 0, len) };
+        // The lock keeps two threads from counting on the same spare mappings.
         // SAFETY: only the empty `Vec` has the pages.
-        unsafe { private_pages::map_over(pages, fd, offset) }?;
+        routes::locked(|_| unsafe { private_pages::map_over(pages, fd, offset) })?;
         // SAFETY: any bytes are items, and whoever opened the file has promised that it does not change.
         unsafe { vec.set_len(len) };
         Ok(vec)

@@ -1,11 +1,12 @@
-//! The system calls that rustix lacks, at least on Android, from the libc that `std` links.
+//! The system calls that rustix lacks, at least on Android, from the libc that `std` links. Also those whose
+//! failure it ignores, although a seccomp filter can refuse them.
 //!
-//! Without that library they fail with `ENOSYS`, and their callers do without them.
+//! Without that library most fail with `ENOSYS`, and their callers do without them.
 #![allow(unsafe_code, reason = "calls C")]
 
 #[cfg(feature = "alloc")]
-pub(crate) use calls::{aio, mremap};
-pub(crate) use calls::{mincore, sync_file_range};
+pub(crate) use calls::{aio, kernel_release, mremap};
+pub(crate) use calls::{mincore, ram_and_swap, sync_file_range};
 
 /// For `sync_file_range`: wait for the writes that are under way.
 pub(crate) const WAIT: u32 = 1;
@@ -80,6 +81,24 @@ mod calls {
         check(unsafe { libc::mincore(first.as_ptr().cast(), len, states.as_mut_ptr()) })
     }
 
+    /// The bytes of RAM and of kernel swap that the machine has.
+    pub fn ram_and_swap() -> Result<u128> {
+        // SAFETY: it has only integers.
+        let mut info: libc::sysinfo = unsafe { core::mem::zeroed() };
+        // SAFETY: the call only fills `info` in.
+        check(unsafe { libc::sysinfo(&mut info) })?;
+        Ok((info.totalram as u128 + info.totalswap as u128) * u128::from(info.mem_unit))
+    }
+
+    /// The kernel's version as text, such as `6.1.0-rc2`, followed by zeros.
+    pub fn kernel_release() -> Result<[u8; 65]> {
+        // SAFETY: it has only integers.
+        let mut names: libc::utsname = unsafe { core::mem::zeroed() };
+        // SAFETY: the call only fills `names` in.
+        check(unsafe { libc::uname(&mut names) })?;
+        Ok(names.release.map(|it| it.to_ne_bytes()[0]))
+    }
+
     /// Moves `pages` to `to`, or near it, and returns their new address.
     ///
     /// # Safety
@@ -134,6 +153,16 @@ mod calls {
     }
 
     pub fn mincore(_: core::ptr::NonNull<u8>, _: &mut [u8]) -> Result<()> {
+        Err(Errno::NOSYS)
+    }
+
+    pub fn ram_and_swap() -> Result<u128> {
+        let info = rustix::system::sysinfo();
+        Ok((info.totalram as u128 + info.totalswap as u128) * u128::from(info.mem_unit))
+    }
+
+    #[cfg(feature = "alloc")]
+    pub fn kernel_release() -> Result<[u8; 65]> {
         Err(Errno::NOSYS)
     }
 

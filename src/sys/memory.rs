@@ -36,9 +36,8 @@ pub(crate) fn check_capacity(capacity: usize, operation: &'static str) -> Result
 
 /// Refuses to take more RAM than the machine has, which the kernel would answer with the OOM killer.
 pub(crate) fn check_ram(len: usize, operation: &'static str) -> Result<(), Error> {
-    let info = rustix::system::sysinfo();
-    let units = info.totalram as u128 + info.totalswap as u128;
-    let total = units * u128::from(info.mem_unit);
+    // A sandbox may not tell.
+    let Ok(total) = sys::libc::ram_and_swap() else { return Ok(()) };
     if len as u128 > total {
         let cause = "that is more than all RAM and kernel swap; ask for less, or use a swap file";
         return Err(Error::new(ErrorKind::OutOfMemory, operation, cause)

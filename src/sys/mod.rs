@@ -23,6 +23,8 @@ mod held_lock;
 pub(crate) mod libc;
 #[cfg(feature = "alloc")]
 mod lines;
+#[cfg(feature = "alloc")]
+mod map_over;
 mod mapping;
 pub(crate) mod memory;
 mod page_size;

@@ -17,6 +17,7 @@ use rustix::{
 
 use super::{
     Filesystem, Mapping, Protection, call, libc,
+    map_over::map_over,
     memory::{self, page_size},
 };
 use crate::Error;
@@ -58,27 +59,19 @@ pub(crate) fn replace(
 ) -> Result<(), Error> {
     use Filesystem::{Btrfs, Reserving, Ubifs};
     let protection = mapping.protection();
-    // On these versions, `mremap` leaves a hole if the process is out of mappings.
-    if ([3, 0]..[5, 1]).contains(&version())
+    static IS_SAFE: Fact = Fact::new();
+    // On these versions, `mremap` leaves a hole if another thread takes the last mappings meanwhile.
+    if !IS_SAFE.holds(|| Some(version().is_some_and(|it| !([3, 0]..[5, 1]).contains(&it))))
         || protection == Protection::ReadWrite
         || !matches!(mapping.filesystem(), Reserving | Btrfs | Ubifs)
     {
         return Ok(());
     }
-    let ((pages, offset), (access, flags)) = (mapping.pages(range, "evict")?, protection.flags());
-    let (start, len) = (pages.as_ptr().cast::<core::ffi::c_void>(), pages.len());
-    // It is mapped elsewhere first, since a `MAP_FIXED` that is refused can leave a hole. Where it is aligned
-    // it shares no table with other mappings, and so takes none along.
-    let hint = memory::hint_aligned_to(len, len);
-    // SAFETY: without `MAP_FIXED` the kernel takes only unused addresses.
-    let mmap = || unsafe { mm::mmap(hint, len, access, flags, mapping.fd(), offset) };
-    let new = memory::mapped(len, mmap)?;
-    // SAFETY: the mapping is ours, and the advice keeps its contents.
-    advice.iter().for_each(|&advice| _ = unsafe { memory::advise(new, advice) });
-    // SAFETY: both have the same bytes, nobody writes them, and other threads see the change as one step.
-    let moved = call("mremap", || unsafe { libc::mremap(new, libc::REPLACE, start) });
-    // SAFETY: the new mapping has not moved, and has no other use.
-    moved.map(drop).inspect_err(|_| unsafe { memory::unmap(new) })
+    let (pages, offset) = mapping.pages(range, "evict")?;
+    // Where it is aligned it shares no table with other mappings, and so takes none along.
+    let hint = memory::hint_aligned_to(pages.len(), pages.len());
+    // SAFETY: the pages have the same bytes, which nobody writes, and the advice keeps them.
+    unsafe { map_over(pages, (mapping.fd(), offset), protection.flags(), advice, hint) }
 }
 
 /// A fact about the system, which is found out once.
@@ -100,18 +93,18 @@ impl Fact {
     }
 }
 
-/// The kernel's major and minor version.
-fn version() -> [u32; 2] {
-    let system = rustix::system::uname();
-    let release = system.release().to_str().unwrap_or_default();
-    let mut numbers = release.split(|it: char| !it.is_ascii_digit());
-    [(); 2].map(|()| numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0))
+/// The kernel's major and minor version, unless it does not tell.
+fn version() -> Option<[u32; 2]> {
+    let release = libc::kernel_release().ok()?;
+    let mut numbers = release.split(|it| !it.is_ascii_digit());
+    let mut next = || core::str::from_utf8(numbers.next()?).ok()?.parse().ok();
+    Some([next()?, next()?])
 }
 
 /// Whether `MADV_DONTNEED` is known to free a table that it empties, as on x86-64 from Linux 6.14 on.
 fn advice_frees_tables() -> bool {
     static FACT: Fact = Fact::new();
-    FACT.holds(|| Some(cfg!(target_arch = "x86_64") && version() >= [6, 14]))
+    FACT.holds(|| Some(cfg!(target_arch = "x86_64") && version() >= Some([6, 14])))
 }
 
 /// False under qemu-user, which accepts `MREMAP_DONTUNMAP` and unmaps the old addresses all the same. It

@@ -21,7 +21,7 @@ pub(crate) fn reserve(offset: u64, len: usize) -> Result<NonNull<[u8]>, Error> {
     memory::map_private(if hint.is_null() { hint } else { hint.wrapping_byte_add(lead) }, len)
 }
 
-/// Replaces `pages` with the bytes of `fd` at `offset`, in one step. After an error they are as before.
+/// Replaces `pages` with a private mapping of `fd` at `offset`, as [`super::map_over::map_over`] does.
 ///
 /// # Safety
 ///
@@ -31,21 +31,10 @@ pub(crate) unsafe fn map_over(
     fd: BorrowedFd<'_>,
     offset: u64,
 ) -> Result<(), Error> {
-    let (len, access) = (pages.len(), ProtFlags::READ | ProtFlags::WRITE);
-    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-    // It is mapped elsewhere first, since a `MAP_FIXED` that is refused can leave a hole.
-    // SAFETY: without `MAP_FIXED` the kernel takes only unused addresses.
-    let new = memory::mapped(len, || unsafe {
-        mm::mmap(ptr::null_mut(), len, access, flags, fd, offset)
-    })?;
-    // SAFETY: the mapping is ours, and the advice keeps its contents. A kernel may have no huge pages.
-    let _ = unsafe { memory::advise(new, Advice::LinuxHugepage) };
-    let to = pages.as_ptr().cast::<core::ffi::c_void>();
-    // SAFETY: the caller lets `pages` be replaced, and nothing points into the new mapping.
-    call("mremap", || unsafe { libc::mremap(new, libc::REPLACE, to) })
-        .map(drop)
-        // SAFETY: the new mapping has not moved, and has no other use.
-        .inspect_err(|_| unsafe { memory::unmap(new) })
+    let private = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+    let advice = &[Advice::LinuxHugepage];
+    // SAFETY: the caller's contract is the same, and the advice keeps the contents.
+    unsafe { super::map_over::map_over(pages, (fd, offset), private, advice, ptr::null_mut()) }
 }
 
 /// Gives this process its own copy of every page, without changing a byte.

@@ -5,7 +5,7 @@ use std::{fs::File, ops::Range};
 use fastrand::Rng;
 use stowage::{
     Arena, BackingStore, Buffer,
-    backends::Swap,
+    backends::{Anon, Swap},
     pager::{Builder, Direct, Pager, Trackable, Tracked},
     weights::{WeightFile, Weights},
 };
@@ -255,21 +255,36 @@ fn page_tables_are_freed_where_advice_is_not_known_to_free_them() {
     });
 }
 
+fn evict_rows_without_moving_page_tables() {
+    answer(libc::SYS_mremap, Calls::With(3, libc::MREMAP_DONTUNMAP), libc::EINVAL);
+    let bytes = noise(9 * MIB);
+    let ((file, _dir), pager) = (cold_file_of(&bytes), by_hand(24 * MIB));
+    let (untracked, table) =
+        (file.view::<u8>(7, 9 * MIB - 7).unwrap(), MAPPED(&file, &pager, 0..9 * MIB));
+    for start in (0..9 * MIB).step_by(700_001) {
+        assert!(*table.read_range(start..start + 160).unwrap() == bytes[start..][..160]);
+        table.evict().unwrap();
+        assert_eq!(resident(&*untracked), 0);
+    }
+    assert!(*untracked == bytes[7..]);
+}
+
 #[test]
 fn weights_that_are_mapped_again_to_free_a_page_table_keep_their_bytes() {
     alone(|| {
         report_an_old_version();
-        answer(libc::SYS_mremap, Calls::With(3, libc::MREMAP_DONTUNMAP), libc::EINVAL);
-        let bytes = noise(9 * MIB);
-        let ((file, _dir), pager) = (cold_file_of(&bytes), by_hand(24 * MIB));
-        let (untracked, table) =
-            (file.view::<u8>(7, 9 * MIB - 7).unwrap(), MAPPED(&file, &pager, 0..9 * MIB));
-        for start in (0..9 * MIB).step_by(700_001) {
-            assert!(*table.read_range(start..start + 160).unwrap() == bytes[start..][..160]);
-            table.evict().unwrap();
-            assert_eq!(resident(&*untracked), 0);
-        }
-        assert!(*untracked == bytes[7..]);
+        evict_rows_without_moving_page_tables();
+    });
+}
+
+#[test]
+fn a_sandbox_that_does_not_tell_the_version_or_the_ram_stops_nothing() {
+    alone(|| {
+        answer(libc::SYS_uname, Calls::All, libc::EPERM);
+        answer(libc::SYS_sysinfo, Calls::All, libc::EPERM);
+        evict_rows_without_moving_page_tables();
+        let store = Anon::new(MIB).unwrap().prefault().unwrap();
+        assert_eq!(resident(store.region().as_ptr()), MIB);
     });
 }
 

@@ -125,3 +125,39 @@ fn a_tensor_of_a_warm_cache_is_not_copied() {
     let items = draft.commit().unwrap().to_vec::<u8>("w").unwrap();
     assert!(items.len() == 100_000 && all_are(&items, 7) && !is_in_ram(&items));
 }
+
+/// Before Linux 5.1, `mremap` would unmap the `Vec`'s pages and then fail.
+#[test]
+fn with_few_mappings_left_a_vec_is_refused_before_anything_is_moved() {
+    alone(|| {
+        let (dir, page) = (disk_dir(), common::page_size());
+        let file = cold_file(&dir.path().join("w"), [[7; 64 * KIB]].into_iter());
+        let to_vec = || file.view::<u8>(0, 64 * KIB).unwrap().into_vec();
+        let (first, mut held) = (to_vec().unwrap(), Vec::with_capacity(1 << 21));
+        let mut refusals = Vec::with_capacity(64);
+        // Where mappings have no limit to speak of, addresses run out before the kernel's memory does.
+        common::set_limit(libc::RLIMIT_AS, (page as libc::rlim_t).saturating_mul(1 << 21));
+        loop {
+            // Neighbours with different rights stay separate mappings.
+            let rights = [libc::PROT_NONE, libc::PROT_READ][held.len() % 2];
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+            // SAFETY: the kernel takes only unused addresses.
+            match unsafe { libc::mmap(std::ptr::null_mut(), page, rights, flags, -1, 0) } {
+                libc::MAP_FAILED => break,
+                start => held.push(start),
+            }
+        }
+        let second = held.into_iter().rev().take(64).find_map(|start| {
+            // SAFETY: nothing points into the page.
+            unsafe { libc::munmap(start, page) };
+            to_vec().map_err(|error| refusals.push(error)).ok()
+        });
+        assert!(all_are(&first, 7) && second.is_some_and(|it| it == first));
+        assert!(refusals.len() >= 8, "{refusals:?}");
+        for error in refusals {
+            assert!(
+                error.kind() == ErrorKind::OutOfMemory && !error.to_string().contains("mremap")
+            );
+        }
+    });
+}

@@ -175,7 +175,6 @@ fn copying_from_a_file_that_is_being_paged_leaves_its_frames_as_they_are() {
     });
 }
 
-/// Where the advice stands, khugepaged reads the rest of each huge page within minutes.
 #[test]
 fn huge_pages_are_off_around_a_weight_files_header_and_index() {
     let ((file, _dir), pager) = (file_of(&noise(12 * MIB + 100)), Pager::new(24 * MIB).unwrap());
@@ -186,6 +185,7 @@ fn huge_pages_are_off_around_a_weight_files_header_and_index() {
     }
 }
 
+/// Where the advice stands, khugepaged reads the rest of each huge page within minutes.
 #[test]
 fn huge_pages_are_off_around_small_frames_and_on_for_large_ones() {
     for budget in [24 * MIB, 8 * MIB] {
