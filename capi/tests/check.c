@@ -179,6 +179,12 @@ static uint64_t io_counter(const char *name) {
 uint64_t bytes_read(void) { return io_counter("\nread_bytes:"); }
 uint64_t bytes_written(void) { return io_counter("\nwrite_bytes:"); }
 
+uint64_t total_ram(void) {
+    const uint64_t kib = counter("/proc/meminfo", "MemTotal:");
+    CHECK(kib != UINT64_MAX);
+    return kib * KIB;
+}
+
 void in_child(void (*body)(void *), void *argument) {
     pid_t child = fork();
     CHECK(child >= 0);

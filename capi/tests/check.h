@@ -55,6 +55,8 @@ size_t bytes_in_ram(const void *bytes, size_t size);
 // The bytes that this process has read from storage, and those that it has written or dirtied.
 uint64_t bytes_read(void);
 uint64_t bytes_written(void);
+// The machine's RAM. Under qemu-user on 32 bits, sysconf has only its low bits.
+uint64_t total_ram(void);
 // Runs a function in a forked child, which must pass its checks.
 void in_child(void (*body)(void *), void *argument);
 

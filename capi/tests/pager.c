@@ -70,7 +70,7 @@ TEST(parts_of_a_pool_keep_their_contents_within_the_budget) {
 }
 
 TEST(the_budget_in_force_is_never_more_than_the_machine_has) {
-    const uint64_t ram = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    const uint64_t ram = total_ram();
     stowage_pager *pager = make_pager(SIZE_MAX / 2), *other;
     CHECK(pager_stats(pager).budget == SIZE_MAX / 2 && pager_stats(pager).budget_in_force < ram);
     stowage_pager_destroy(pager);
