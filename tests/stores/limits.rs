@@ -23,7 +23,9 @@ fn the_commit_limit_is_an_error_and_is_never_passed() {
     alone(|| {
         for (name, make) in every_store() {
             let limit = limit_for(make);
-            let arena = Builder::new().commit_limit(limit).build(make(4 * limit).unwrap()).unwrap();
+            // The pages are counted after their blocks have been freed.
+            let builder = Builder::new().commit_limit(limit).retention(usize::MAX);
+            let arena = builder.build(make(4 * limit).unwrap()).unwrap();
             run_out(&arena, ErrorKind::CommitLimit, || ());
             assert!(common::resident(arena.store().region().as_ptr()) > limit / 2, "{name}");
             assert!(arena.stats().committed <= limit, "{name}");
