@@ -170,20 +170,15 @@ size_t bytes_in_ram(const void *bytes, size_t size) {
     return resident * page;
 }
 
-static uint64_t io_counter(const char *name) {
-    const uint64_t bytes = counter("/proc/self/io", name);
-    CHECK(bytes != UINT64_MAX);
-    return bytes;
+static uint64_t required_counter(const char *path, const char *name) {
+    const uint64_t value = counter(path, name);
+    CHECK(value != UINT64_MAX);
+    return value;
 }
 
-uint64_t bytes_read(void) { return io_counter("\nread_bytes:"); }
-uint64_t bytes_written(void) { return io_counter("\nwrite_bytes:"); }
-
-uint64_t total_ram(void) {
-    const uint64_t kib = counter("/proc/meminfo", "MemTotal:");
-    CHECK(kib != UINT64_MAX);
-    return kib * KIB;
-}
+uint64_t bytes_read(void) { return required_counter("/proc/self/io", "\nread_bytes:"); }
+uint64_t bytes_written(void) { return required_counter("/proc/self/io", "\nwrite_bytes:"); }
+uint64_t total_ram(void) { return required_counter("/proc/meminfo", "MemTotal:") * KIB; }
 
 void in_child(void (*body)(void *), void *argument) {
     pid_t child = fork();
