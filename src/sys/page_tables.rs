@@ -60,7 +60,7 @@ pub(crate) fn replace(
     use Filesystem::{Btrfs, Reserving, Ubifs};
     let protection = mapping.protection();
     static IS_SAFE: Fact = Fact::new();
-    // On these versions, `mremap` leaves a hole if another thread takes the last mappings meanwhile.
+    // On these versions, `mremap` leaves a hole if the process is out of mappings.
     if !IS_SAFE.holds(|| Some(version().is_some_and(|it| !([3, 0]..[5, 1]).contains(&it))))
         || protection == Protection::ReadWrite
         || !matches!(mapping.filesystem(), Reserving | Btrfs | Ubifs)

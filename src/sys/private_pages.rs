@@ -5,11 +5,11 @@ use core::{ptr, ptr::NonNull};
 
 use rustix::{
     fd::BorrowedFd,
-    mm::{self, Advice, MapFlags, MlockFlags, ProtFlags},
+    mm::{self, Advice, MapFlags, MlockFlags, MprotectFlags, ProtFlags},
 };
 
 use super::{call, futex, is_missing, libc, memory};
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// Maps `len` bytes of zeros at an address that lines up with the large folios of a file from `offset` on.
 pub(crate) fn reserve(offset: u64, len: usize) -> Result<NonNull<[u8]>, Error> {
@@ -31,10 +31,30 @@ pub(crate) unsafe fn map_over(
     fd: BorrowedFd<'_>,
     offset: u64,
 ) -> Result<(), Error> {
+    check_spare_mappings()?;
     let private = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
     let advice = &[Advice::LinuxHugepage];
     // SAFETY: the caller's contract is the same, and the advice keeps the contents.
     unsafe { super::map_over::map_over(pages, (fd, offset), private, advice, ptr::null_mut()) }
+}
+
+/// Before Linux 5.1, `mremap` unmaps its target and only then refuses a process that has fewer than four
+/// mappings to spare. This makes seven or more for a moment, which also covers the new one and a split target.
+/// Another thread can still take them afterwards.
+fn check_spare_mappings() -> Result<(), Error> {
+    let probe = memory::map_closed(ptr::null_mut(), 9 * memory::page_size())?;
+    let split = [1, 3, 5, 7].into_iter().try_for_each(|index| {
+        let page = probe
+            .as_ptr()
+            .cast::<core::ffi::c_void>()
+            .wrapping_byte_add(index * memory::page_size());
+        // SAFETY: the page is in the probe, which has no other use.
+        call("mprotect", || unsafe { mm::mprotect(page, memory::page_size(), MprotectFlags::READ) })
+    });
+    // SAFETY: the mapping is ours, and this is its last use.
+    unsafe { memory::unmap(probe) };
+    // A sandbox may refuse the call for reasons of its own.
+    split.or_else(|error| if error.kind() == ErrorKind::OutOfMemory { Err(error) } else { Ok(()) })
 }
 
 /// Gives this process its own copy of every page, without changing a byte.
