@@ -3,7 +3,7 @@
 //! Only one stretch of zeros is remembered: what is left of the latest commit. That serves
 //! consecutive allocations from fresh memory, and forgetting costs a `memset`, never correctness.
 
-use core::ops::Range;
+use core::ops::{Range, RangeInclusive};
 
 use super::OVER_LIMIT;
 use crate::{
@@ -158,6 +158,38 @@ impl Commits {
         end.unwrap_or(range.end).min(range.end).saturating_sub(range.start)
     }
 
+    /// One of `starts` from which `len` bytes lack at most `budget`. They are `step` apart, which is a power
+    /// of two. The first is preferred, and no other is tried beyond the reach, where there is no storage.
+    pub(crate) fn affordable_start(
+        &self,
+        starts: RangeInclusive<usize>,
+        step: usize,
+        len: usize,
+        budget: usize,
+    ) -> Option<usize> {
+        let (first, last) = starts.into_inner();
+        if budget == usize::MAX {
+            return Some(first);
+        }
+        let last = last.min(self.reach.max(first));
+        let floor = |at: usize| at >> self.shift << self.shift;
+        let down = |at: usize| first + ((at - first) & !(step - 1));
+        let up = |at: usize| down(at.max(first) + (step - 1));
+        let mut start = first;
+        while start <= last {
+            let excess = self.missing(start..start + len).saturating_sub(budget);
+            if excess == 0 {
+                return Some(start);
+            }
+            // Moving on pays only by leaving a hole behind, and it costs nothing to leave all of that.
+            let hole = self.first_hole(start..last + 1)?;
+            let past_hole = floor(down(hole.end.min(last)));
+            let past_excess = floor(start) + floor(excess - 1) + self.granule();
+            start = up(past_hole.max(past_excess));
+        }
+        None
+    }
+
     /// The last committed granules in a row that lie wholly in `range`: as many as hold `bytes`, or
     /// else the whole stretch.
     pub(crate) fn last_within(&self, range: Range<usize>, bytes: usize) -> Option<Range<usize>> {
@@ -262,5 +294,38 @@ impl Commits {
         ensure(self.first_hole(0..self.settled).is_none(), "there is a hole in settled memory")?;
         ensure(self.first_hole(self.zeros.clone()).is_none(), "known zeros are in a hole")?;
         ensure(self.zeros.is_empty() || self.settled <= self.zeros.start, "known zeros are settled")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Commits;
+    use crate::{Contents, table::with_cutter};
+
+    #[test]
+    fn an_affordable_start_is_found_whenever_trying_each_finds_one() {
+        const GRANULE: usize = 16;
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for _ in 0..if cfg!(miri) { 20 } else { 20_000 } {
+            let (region, step) = (rng.usize(200..400), 1 << rng.u32(..7));
+            let (first, len) = (rng.usize(..100), rng.usize(1..100));
+            let (last, budget) = (rng.usize(first..=region - len), rng.usize(..4 * GRANULE));
+            with_cutter(&mut [0; 64], |cutter| {
+                let mut commits = Commits::new(cutter, region, GRANULE, false, usize::MAX);
+                for start in (0..region).step_by(GRANULE).filter(|_| rng.u8(..3) == 0) {
+                    let granule = start..region.min(start + GRANULE);
+                    commits.add(granule.clone(), Contents::Unknown);
+                    commits.claim(granule);
+                }
+                let fits = |&start: &usize| commits.missing(start..start + len) <= budget;
+                let tried = first..=last.min(commits.reach().max(first));
+                let fitting: std::vec::Vec<_> = tried.step_by(step).filter(fits).collect();
+                match commits.affordable_start(first..=last, step, len, budget) {
+                    Some(start) if fits(&first) => assert_eq!(start, first),
+                    Some(start) => assert!(fitting.contains(&start), "{start}, {fitting:?}"),
+                    None => assert_eq!(fitting, [0; 0]),
+                }
+            });
+        }
     }
 }

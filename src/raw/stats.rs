@@ -17,8 +17,8 @@ pub struct Stats {
     /// The limit on `committed`, if there is one.
     pub commit_limit: Option<usize>,
     /// The largest block of alignment 1 that is sure to fit within `commit_limit`, if the store has the
-    /// storage. A larger one may fit too, since only 64 of the longest free ranges are examined, and
-    /// free blocks in caches are not merged with their neighbours first.
+    /// storage. A larger one may fit too, since only 64 of the longest free ranges are examined, each
+    /// from its start, and free blocks in caches are not merged with their neighbours first.
     pub largest_free: usize,
     /// The most memory that the allocator's tables can have touched, less what `trim` has given back.
     /// For tables inside the region, what they take from it.

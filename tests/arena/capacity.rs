@@ -140,6 +140,23 @@ fn the_largest_free_block_is_the_largest_that_a_commit_limit_allows() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_block_fits_under_a_commit_limit_after_its_place_has_merged_with_a_hole() {
+    let arena = LocalArena::new(stowage::backends::Anon::new(64 << 20).unwrap()).unwrap();
+    let [hole, stacked, place, _wall] =
+        [256 * KIB, 16, 60 * KIB, 2 * KIB].map(|size| Block::new(&arena, size, 1));
+    drop(hole);
+    arena.trim().unwrap();
+    drop((stacked, place));
+    arena.set_commit_limit(Some(arena.stats().committed));
+    assert_eq!(arena.stats().largest_free, 60 * KIB);
+    // A refusal frees the stacked block, which kept the two apart.
+    assert!(Block::try_new(&arena, 61 * KIB, 1).is_none());
+    let _block = Block::new(&arena, 60 * KIB, 1);
+    assert_eq!(arena.stats().committed, 64 * KIB);
+}
+
+#[test]
 fn blocks_that_outnumber_the_tables_are_refused_and_can_all_be_freed() {
     let arena = arena(1024 * KIB);
     // These leave gaps too short for a slab, so the small blocks become runs.

@@ -1,7 +1,9 @@
 //! The property suite and the conformance suite on each store.
 
+use std::alloc::Layout;
+
 use proptest::prelude::any;
-use stowage::{BackingStore, LocalArena, backends::Heap, check::conformance};
+use stowage::{Allocator, BackingStore, Builder, LocalArena, backends::Heap, check::conformance};
 
 use crate::{
     KIB, check,
@@ -39,6 +41,19 @@ fn granules_of_64_kib_satisfy_the_model() {
 #[test]
 fn granules_smaller_than_a_block_satisfy_the_model() {
     check_store(8, |capacity| Simulated::new(capacity, 256));
+}
+
+#[test]
+fn the_largest_free_block_fits_when_alignment_starts_it_inside_a_granule() {
+    // The stores are kept, so that they lie at different addresses.
+    let builder = Builder::new().min_align(32 * KIB).commit_limit(128 * KIB);
+    let arenas =
+        [(); 8].map(|()| builder.build_local(Simulated::new(260 * KIB, 64 * KIB)).unwrap());
+    for arena in &arenas {
+        let largest = arena.stats().largest_free;
+        assert!((96 * KIB..=128 * KIB).contains(&largest), "{largest}");
+        arena.allocate(Layout::array::<u8>(largest).unwrap()).unwrap();
+    }
 }
 
 #[test]

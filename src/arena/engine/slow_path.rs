@@ -48,8 +48,8 @@ impl<S: BackingStore, L: RawMutex> Engine<S, L> {
 
         let mut result = self.attempt(through, layout, fill, Effort::Quick, miss);
         if result.is_err() {
-            // Blocks that wait on any stack may be in the way.
-            self.drain(through);
+            // Blocks that wait on any stack may be in the way. Their storage stays for the search.
+            self.with_stacks(through, |ledger, stacks| ledger.drain(stacks));
             self.locks.locked(|guarded| self.drain_all(guarded));
         }
         if result == Err(OUT_OF_SPACE) {

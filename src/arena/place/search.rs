@@ -29,15 +29,16 @@ pub(crate) struct Search<'a> {
     pub(crate) probes: usize,
     /// The address that the block must not pass.
     pub(crate) bound: usize,
-    /// Says whether the caller can use a block at an address.
-    pub(crate) accept: Option<&'a dyn Fn(usize) -> bool>,
+    /// Gets the first and the last address at which the block could start in a run, and picks an aligned
+    /// one that the caller can use. Without it the first is taken.
+    pub(crate) choose: Option<&'a dyn Fn(usize, usize) -> Option<usize>>,
 }
 
 impl Search<'_> {
     /// A search that takes constant time. It may miss a run that barely fits.
     #[inline]
     pub(crate) fn quick(footprint: Footprint, align: usize) -> Self {
-        Self { footprint, align, base: 0, probes: 4, bound: usize::MAX, accept: None }
+        Self { footprint, align, base: 0, probes: 4, bound: usize::MAX, choose: None }
     }
 
     /// Where the block would start in the free `run`, of which it needs `len` bytes.
@@ -45,6 +46,6 @@ impl Search<'_> {
     pub(super) fn start_in(&self, run: &Range<usize>, len: usize) -> Option<usize> {
         let skip = padding(run.start.wrapping_sub(self.base), self.align);
         let start = (skip + len <= run.end - run.start).then(|| run.start + skip)?;
-        self.accept.is_none_or(|accept| accept(start)).then_some(start)
+        self.choose.map_or(Some(start), |choose| choose(start, run.end - len))
     }
 }

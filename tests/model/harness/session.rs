@@ -200,11 +200,8 @@ impl<'s, 'a> Session<'s, 'a> {
             let block = self.model.blocks().len() - 1;
             self.apply(Op::Free { block, extra: 0 });
         } else {
-            // Only an arena counts its limit. The place that it had in mind may merge with a hole, and an
-            // exposed store does not make up for that.
-            let is_exposed = self.store().capabilities().contains(Capabilities::EXPOSED);
-            let is_limited =
-                self.store().limit().is_some() && (is_exposed || !self.subject.is_arena());
+            // Only an arena counts its limit.
+            let is_limited = self.store().limit().is_some() && !self.subject.is_arena();
             let excused = is_limited || self.subject.store().failures() > failures;
             assert!(excused, "the largest free block, {layout:?}, does not fit");
         }

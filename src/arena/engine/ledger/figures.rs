@@ -78,10 +78,12 @@ impl Ledger {
         let busy = self.commits.committed() - self.idle();
         let spare =
             self.commits.limit().filter(|_| may_trim).map_or(0, |limit| limit.saturating_sub(busy));
-        let largest_in = |run, is_top| {
-            let run = self.offsets(classes.aligned(run));
-            // A block starts in a busy granule or at the start of one, so it needs no more than its length.
-            let after_trim = run.len().min(spare & !(self.commits.granule() - 1));
+        let mask = self.commits.granule() - 1;
+        let largest_in = |free: Range<usize>, is_top| {
+            let (free, run) = (self.offsets(free.clone()), self.offsets(classes.aligned(free)));
+            // A block needs no more than its length, unless alignment starts it inside a free granule.
+            let lead = if run.start & !mask >= free.start { run.start & mask } else { 0 };
+            let after_trim = run.len().min((spare & !mask).saturating_sub(lead));
             classes.largest_in(self.commits.affordable(run).max(after_trim), is_top)
         };
         let mut largest_free =

@@ -240,16 +240,17 @@ impl Ledger {
         // Returns the block if it `takes` one, and else whether there is a place.
         let mut search = |request: Hopeless, takes: bool| {
             let (commits, base, is_found) = (&self.commits, self.base, Cell::new(false));
-            let accept = |address: usize| {
-                let block = address - base..address - base + request.footprint.len;
-                let fits = request.budget == usize::MAX || commits.missing(block) <= request.budget;
-                is_found.set(is_found.get() | fits);
-                fits && takes
+            let choose = |first: usize, last: usize| {
+                let Hopeless { footprint, align, budget, .. } = request;
+                let starts = first - base..=last - base;
+                let start = commits.affordable_start(starts, align, footprint.len, budget)?;
+                is_found.set(true);
+                takes.then_some(base + start)
             };
             let probes = changed.unwrap_or(usize::MAX);
             let search = Search {
                 probes,
-                accept: Some(&accept),
+                choose: Some(&choose),
                 ..Search::quick(request.footprint, request.align)
             };
             self.space.take_slowly(&search).ok_or(is_found.get())

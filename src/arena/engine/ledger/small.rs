@@ -97,13 +97,13 @@ impl Ledger {
     fn place_slab(&mut self) -> Result<Option<usize>, Error> {
         self.space.provide()?;
         let (commits, base) = (&self.commits, self.base);
-        let accept = |address| {
-            commits.limit().is_none()
-                || commits.missing(address - base..address - base + SLAB) <= commits.budget()
+        let choose = |first: usize, last: usize| {
+            let starts = first - base..=last - base;
+            Some(base + commits.affordable_start(starts, SLAB, SLAB, commits.budget())?)
         };
         let search = Search {
             base: self.space.addresses().start,
-            accept: Some(&accept),
+            choose: Some(&choose),
             ..Search::quick(Footprint::whole(SLAB), SLAB)
         };
         let Some(change) = self.space.take_slowly(&search) else { return Ok(None) };
