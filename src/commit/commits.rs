@@ -75,6 +75,10 @@ impl Commits {
         self.reach
     }
 
+    pub(crate) fn region_len(&self) -> usize {
+        self.len
+    }
+
     pub(crate) fn granule(&self) -> usize {
         1 << self.shift
     }

@@ -57,6 +57,35 @@ fn the_largest_free_block_fits_when_alignment_starts_it_inside_a_granule() {
 }
 
 #[test]
+fn the_largest_free_block_fits_in_a_region_that_is_not_aligned() {
+    let store = Simulated::skewed(1024 * KIB, 4 * KIB, 16);
+    let arena = Builder::new().commit_limit(8 * KIB).build_local(store).unwrap();
+    // Blocks start at the next multiple of 256.
+    assert_eq!(arena.stats().largest_free, 8 * KIB - 240);
+    arena.allocate(Layout::new::<[u8; 8 * KIB - 240]>()).unwrap();
+}
+
+#[test]
+fn trim_gives_back_the_last_granule_of_a_region_that_holds_the_tables() {
+    let arena = LocalArena::new(Simulated::new(1024 * KIB, 64 * KIB).holding_tables()).unwrap();
+    let empty = arena.stats();
+    drop(stowage::Vec::<u8, _>::with_capacity_in(empty.largest_free, &arena));
+    arena.trim().unwrap();
+    assert_eq!(arena.stats().committed, empty.committed);
+}
+
+#[test]
+fn a_region_that_is_not_aligned_satisfies_the_model() {
+    run_suite(8, |capacity, run| run(Audited::new(Simulated::skewed(capacity, 4 * KIB, 16), 1)));
+}
+
+#[test]
+fn a_region_that_decommits_and_holds_the_tables_satisfies_the_model() {
+    let store = |capacity| Simulated::new(capacity, 4 * KIB).holding_tables();
+    run_suite(8, |capacity, run| run(Audited::new(store(capacity), 1)));
+}
+
+#[test]
 fn heap_satisfies_the_model() {
     check_store(8, |capacity| Heap::new(capacity).unwrap());
 }

@@ -220,12 +220,16 @@ impl<'s, 'a> Session<'s, 'a> {
             return;
         }
 
+        let skew = self.store().region().addr().get() % 256;
+        let padded = |offset: usize| (skew + offset).next_multiple_of(256) - skew;
         let held = |block: Range<usize>| match block.len() {
             ..=1024 => block.start.saturating_sub(SLAB)..block.end + SLAB,
-            _ => block.start..block.end.next_multiple_of(256),
+            _ => block.start..padded(block.end),
         };
+        // What precedes an arena's first place is never free: its tables, or padding.
+        let front = self.tables.max(padded(0));
         let needed: Vec<_> = match self.subject.is_arena() {
-            true => self.live().map(held).chain(std::iter::once(0..self.tables)).collect(),
+            true => self.live().map(held).chain(std::iter::once(0..front)).collect(),
             false => std::iter::once(0..self.subject.stats().live).collect(),
         };
         for granule in self.store().committed_granules() {

@@ -8,12 +8,26 @@ use stowage::{BackingStore, Bookkeeping, Capabilities, Contents, Error, backends
 pub struct Simulated {
     memory: Heap,
     granule: usize,
+    /// The bytes of `memory` that come before the region.
+    skew: usize,
+    holds_tables: bool,
     commits: Cell<usize>,
 }
 
 impl Simulated {
     pub fn new(capacity: usize, granule: usize) -> Self {
-        Self { memory: Heap::new(capacity).unwrap(), granule, commits: Cell::new(0) }
+        Self::skewed(capacity, granule, 0)
+    }
+
+    /// The region starts `skew` bytes past an aligned address.
+    pub fn skewed(capacity: usize, granule: usize, skew: usize) -> Self {
+        let memory = Heap::new(skew + capacity).unwrap();
+        Self { memory, granule, skew, holds_tables: false, commits: Cell::new(0) }
+    }
+
+    /// Has an arena keep its tables in the region.
+    pub fn holding_tables(self) -> Self {
+        Self { holds_tables: true, ..self }
     }
 
     /// # Safety
@@ -28,7 +42,10 @@ impl Simulated {
 // SAFETY: the heap store keeps the region valid, and only the ranges of calls are written.
 unsafe impl BackingStore for Simulated {
     fn region(&self) -> NonNull<[u8]> {
-        self.memory.region()
+        let memory = self.memory.region();
+        // SAFETY: the memory was made longer by the skew.
+        let start = unsafe { memory.cast::<u8>().add(self.skew) };
+        NonNull::slice_from_raw_parts(start, memory.len() - self.skew)
     }
 
     fn granule(&self) -> usize {
@@ -36,7 +53,7 @@ unsafe impl BackingStore for Simulated {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::RESERVES | Capabilities::DECOMMIT
+        Capabilities::RESERVES | Capabilities::DECOMMIT | Capabilities::PRIVATE
     }
 
     unsafe fn commit(&self, range: Range<usize>) -> Result<Contents, Error> {
@@ -53,6 +70,6 @@ unsafe impl BackingStore for Simulated {
     }
 
     fn bookkeeping(&self, len: usize) -> Result<Bookkeeping, Error> {
-        Bookkeeping::heap(len)
+        if self.holds_tables { Ok(Bookkeeping::in_region()) } else { Bookkeeping::heap(len) }
     }
 }

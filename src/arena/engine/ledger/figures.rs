@@ -81,8 +81,12 @@ impl Ledger {
         let mask = self.commits.granule() - 1;
         let largest_in = |free: Range<usize>, is_top| {
             let (free, run) = (self.offsets(free.clone()), self.offsets(classes.aligned(free)));
-            // A block needs no more than its length, unless alignment starts it inside a free granule.
-            let lead = if run.start & !mask >= free.start { run.start & mask } else { 0 };
+            // A block needs no more than its length, unless alignment starts it inside a granule that has
+            // no storage, or is free and so loses it.
+            let before = run.start & !mask..run.start;
+            let is_paid_for =
+                before.start < free.start && self.commits.missing(before.clone()) == 0;
+            let lead = if is_paid_for { 0 } else { before.len() };
             let after_trim = run.len().min((spare & !mask).saturating_sub(lead));
             classes.largest_in(self.commits.affordable(run).max(after_trim), is_top)
         };

@@ -51,11 +51,18 @@ impl Ledger {
                 }
             };
             // The walk stays at a run until all of its granules are taken.
-            match run.and_then(|run| self.commits.remove(self.offsets(run), bytes)) {
+            match run.and_then(|run| self.commits.remove(self.with_tail(run), bytes)) {
                 None => *walk = next,
                 granules => return granules,
             }
         }
+    }
+
+    /// The offsets of a free `run`. The top includes the unused bytes between the space and the region's end.
+    fn with_tail(&self, run: Range<usize>) -> Range<usize> {
+        let is_top = run.end == self.space.addresses().end;
+        let Range { start, end } = self.offsets(run);
+        start..if is_top { self.commits.region_len() } else { end }
     }
 
     /// Records that the store has committed `hole`.
